@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+SUBPACKAGES := executor exporter formats importer ir mappings
+
+.PHONY: demo test lint typecheck wheel-check
+
+demo: $(READY)
+	@mkdir -p build
+	$(BIN)/graphferry convert fixtures/keras_cnn/saved_model build/demo.onnx
+
+test: $(READY)
+	$(BIN)/pytest -n auto -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow package-dir, so the folders are linked as they install.
+typecheck: $(READY)
+	@rm -rf build/typed && mkdir -p build/typed/graphferry
+	@ln -s $(addprefix ../../../,$(wildcard api/*) $(SUBPACKAGES)) build/typed/graphferry/
+	@ln -s ../../../verify build/typed/graphferry/verification
+	$(BIN)/mypy build/typed/graphferry
+
+# The wheel, installed away from the checkout and without TensorFlow, must convert a model.
+wheel-check: $(READY)
+	@rm -rf build/lib build/dist
+	$(BIN)/python -m build --wheel --outdir build/dist . > /dev/null
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cd "$$scratch" && \
+	"$(CURDIR)/$(BIN)/python" -m venv venv && venv/bin/pip install --quiet "$(CURDIR)"/build/dist/*.whl && \
+	venv/bin/graphferry convert "$(CURDIR)/fixtures/keras_cnn/saved_model" model.onnx
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	@touch $@

@@ -1,0 +1,1 @@
+"""Convert TensorFlow and ONNX models, and prove each conversion numerically."""

@@ -1,0 +1,1 @@
+"""The rules of each op, by family. Every module here is loaded on first use."""

@@ -1,0 +1,39 @@
+"""Constant tensors that stay on disk, or uncomputed, until someone needs their elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from graphferry.ir.dtypes import Array, DType
+
+
+class Tensor:
+    """A dtype, a shape and a way to get the elements. Immutable: never write to what `numpy` returns."""
+
+    __slots__ = ("_load", "depth", "dtype", "shape")
+
+    def __init__(self, dtype: DType, shape: Sequence[int], load: Callable[[], Array], *, depth: int = 0) -> None:
+        self.dtype = dtype
+        self.shape = tuple(shape)
+        self.depth = depth  # how many computations `load` nests
+        self._load = load
+
+    @classmethod
+    def of(cls, array: Array) -> Tensor:
+        return cls(array.dtype, array.shape, lambda: array)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def numpy(self) -> Array:
+        """Read or compute the elements. Nothing is cached, so that weights can stream."""
+        return self._load()
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}{list(self.shape)})"

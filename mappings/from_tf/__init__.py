@@ -1,0 +1,1 @@
+"""TensorFlow ops as IR. Every module here is loaded on first use."""

@@ -1,0 +1,1 @@
+"""Moves ONNX ops between other opsets and the IR's."""

@@ -1,0 +1,1 @@
+"""IR ops as TensorFlow ops."""

@@ -1,0 +1,1 @@
+"""Checks a written model against its source."""
