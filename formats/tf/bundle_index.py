@@ -1,0 +1,83 @@
+"""The index of a checkpoint: a sorted table in LevelDB's format."""
+
+from collections.abc import Iterator, Sequence
+
+import google_crc32c
+from google.protobuf.message import DecodeError
+
+from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile
+from graphferry.formats.wire import read_varint
+from graphferry.ir.errors import InvalidModel, Unsupported
+
+MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+FOOTER_SIZE = 48
+MAX_KEY_SIZE = 65536
+_TRAILER_SIZE = 5  # a compression code and a checksum
+
+
+def masked_crc(*chunks: bytes) -> int:
+    crc = 0
+    for chunk in chunks:
+        crc = google_crc32c.extend(crc, chunk)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def read_table(file: OpenFile) -> dict[bytes, bytes]:
+    try:
+        footer = file.peek(max(file.size - FOOTER_SIZE, 0), FOOTER_SIZE)
+        if len(footer) < FOOTER_SIZE or not footer.endswith(MAGIC):
+            raise DecodeError
+        _, _, position = _handle(footer, 0)  # of the meta index, which is empty
+        table: dict[bytes, bytes] = {}
+        end = 0
+        for _, handle in _block(file, *_handle(footer, position)[:2]):
+            offset, size, _ = _handle(handle, 0)
+            if offset < end:  # reading one block over and over would take quadratic time
+                raise DecodeError
+            table.update(_block(file, offset, size))
+            end = offset + size
+        return table
+    except DecodeError:
+        cause = "the checkpoint's index is truncated or damaged"
+        raise InvalidModel(cause, remedy=DOWNLOAD_AGAIN, file=file.path) from None
+
+
+def _handle(data: bytes, position: int) -> tuple[int, int, int]:
+    offset, position = read_varint(data, position)
+    size, position = read_varint(data, position)
+    return offset, size, position
+
+
+def _block(file: OpenFile, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    data = file.read(offset, size + _TRAILER_SIZE)
+    if masked_crc(data[:-4]) != int.from_bytes(data[-4:], "little"):
+        raise InvalidModel("checksum mismatch in the checkpoint's index", remedy=DOWNLOAD_AGAIN, file=file.path)
+    if data[size]:
+        raise Unsupported("the checkpoint's index is compressed", remedy="Save it again.", file=file.path)
+    restarts = int.from_bytes(data[size - 4 : size], "little")
+    end = size - 4 * (restarts + 1)
+    key, position = b"", 0
+    while position != end:
+        shared, position = read_varint(data, position)
+        key_size, position = read_varint(data, position)
+        value_size, position = read_varint(data, position)
+        value_start = position + key_size
+        if shared > len(key) or shared + key_size > MAX_KEY_SIZE or value_start + value_size > end:
+            raise DecodeError
+        key = key[:shared] + data[position:value_start]
+        position = value_start + value_size
+        yield key, data[value_start:position]
+
+
+def slice_key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:
+    """The key of one slice of a partitioned tensor. An extent is a start and a length; -1 is a whole axis."""
+    escaped = b"\xff\x00".join(part.replace(b"\x00", b"\x00\xff") for part in name.split(b"\xff"))
+    rank = bytes([1, len(extents)]) if extents else b"\x00"
+    return b"".join([b"\x00", escaped, b"\x00\x01", rank, *(_ordered(n) for extent in extents for n in extent)])
+
+
+def _ordered(number: int) -> bytes:
+    """Big-endian two's complement, with as many leading bits flipped as there are bytes."""
+    size = (~number if number < 0 else number).bit_length() // 7 + 1
+    flipped = ((1 << size) - 1) << 7 * size
+    return ((number ^ flipped) & ((1 << 8 * size) - 1)).to_bytes(size, "big")
