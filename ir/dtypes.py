@@ -25,6 +25,7 @@ STRING = np.dtype(object)
 
 _BY_ONNX_CODE = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in onnx.helper.get_all_tensor_dtypes()}
 _ONNX_CODES = {dtype: code for code, dtype in _BY_ONNX_CODE.items()}
+ALL = tuple(_ONNX_CODES)
 _FLOATS = frozenset(dtype for dtype in _ONNX_CODES if "float" in dtype.name)
 _INTEGERS = frozenset(dtype for dtype in _ONNX_CODES if "int" in dtype.name)
 

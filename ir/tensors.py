@@ -11,12 +11,12 @@ from graphferry.ir.dtypes import Array, DType
 class Tensor:
     """A dtype, a shape and a way to get the elements. Immutable: never write to what `numpy` returns."""
 
-    __slots__ = ("_load", "depth", "dtype", "shape")
+    __slots__ = ("_load", "cost", "dtype", "shape")
 
-    def __init__(self, dtype: DType, shape: Sequence[int], load: Callable[[], Array], *, depth: int = 0) -> None:
+    def __init__(self, dtype: DType, shape: Sequence[int], load: Callable[[], Array], *, cost: int = 0) -> None:
         self.dtype = dtype
         self.shape = tuple(shape)
-        self.depth = depth  # how many computations `load` nests
+        self.cost = cost  # how many ops `load` evaluates
         self._load = load
 
     @classmethod

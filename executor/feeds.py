@@ -1,0 +1,68 @@
+"""Checks what a caller feeds against a graph's inputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphferry.ir import dtypes
+from graphferry.ir.dtypes import Array, DType
+from graphferry.ir.errors import BadArgument, suggest
+from graphferry.ir.graph import Graph
+from graphferry.ir.types import OptionalType, SequenceType, TensorType, Type
+
+
+def arrange_feeds(graph: Graph, feeds: Mapping[str, Any]) -> list[Any]:
+    """The feeds in the order of the graph's inputs, each in its input's dtype."""
+    types = {str(value.name): value.type for value in graph.inputs}
+    given = {name if name in types or f"{name}:0" not in types else f"{name}:0": x for name, x in feeds.items()}
+    expected = "The inputs are: " + (", ".join(f"{name!r} {type}" for name, type in types.items()) or "none") + "."
+    for name in given:
+        if name not in types:
+            raise BadArgument(f"there is no input {name!r}", remedy=f"{suggest(name, types)} {expected}")
+    for name, type in types.items():
+        if name not in given and not isinstance(type, OptionalType):
+            raise BadArgument(f"the input {name!r} is not fed", remedy=expected)
+    return [_conform(name, type, given.get(name)) for name, type in types.items()]
+
+
+def _conform(name: str, type: Type, feed: Any) -> Any:
+    if isinstance(type, OptionalType):
+        return None if feed is None else _conform(name, type.content, feed)
+    if isinstance(type, SequenceType):
+        return [_conform(name, type.element(), item) for item in feed]
+    if not isinstance(type, TensorType):
+        return feed
+    try:
+        array = np.asarray(feed)
+    except ValueError as error:
+        raise BadArgument(f"the input {name!r} must be {type}, but its feed is no array: {error}") from None
+    converted = _convert(array, type.dtype)
+    if converted is None or not _fits(array.shape, type):
+        got = TensorType(array.dtype, array.shape)
+        raise BadArgument(f"the input {name!r} must be {type}, but is fed {got}")
+    return converted
+
+
+def _fits(shape: tuple[int, ...], type: TensorType) -> bool:
+    if type.shape is None:
+        return True
+    pairs = zip(type.shape, shape, strict=False)
+    return len(shape) == len(type.shape) and all(dim == size for dim, size in pairs if isinstance(dim, int))
+
+
+def _convert(array: Array, dtype: DType) -> Array | None:
+    """Floats may be rounded to a narrower float; no other conversion may change a value."""
+    if dtype == dtypes.STRING:
+        is_text = array.dtype.kind in "OSUT" and all(isinstance(word, str | bytes) for word in array.flat)
+        return dtypes.as_strings(array) if is_text or not array.size else None
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind in "OSUT" or (dtypes.is_complex(array.dtype) and not dtypes.is_complex(dtype)):
+        return None
+    if dtypes.is_float(dtype) or dtypes.is_complex(dtype):
+        return array.astype(dtype)
+    if array.dtype.kind == "f" and array.size:
+        return None
+    converted = array.astype(dtype)
+    return converted if np.array_equal(converted, array) else None

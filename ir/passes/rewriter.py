@@ -1,0 +1,129 @@
+"""Applies local rules to a graph in place, until none fires."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from graphferry.ir.builder import Builder
+from graphferry.ir.errors import Error
+from graphferry.ir.graph import Graph, Node
+from graphferry.ir.types import TensorType
+from graphferry.ir.value import Value
+
+Replacement = Value | Sequence[Value | None] | None
+Rewrite = Callable[[Builder, Node], Replacement]
+
+
+def rewrite(graph: Graph, name: str, rule: Rewrite) -> None:
+    """Offer every node, in subgraphs too, to `rule`, which returns values for its outputs or None to keep it.
+
+    The nodes that a rule adds are offered next, and the users of what it replaced are offered again.
+    In a list of replacements, None keeps an output as it is.
+    """
+    graph.cache.clear()
+    recount_users(graph)
+    try:
+        _Rewriter(graph, rule, graph.notes, is_conditional=False).run()
+    except Error as error:
+        if error.__cause__ is not None:  # a fault of the pass rather than a verdict on the model
+            error.cause += f", in the pass '{name}'"
+        error.locate(file=graph.source)
+        raise
+
+
+def recount_users(graph: Graph) -> None:
+    """Forget the users that no output depends on. Mappers leave many behind."""
+    nodes = [*graph.walk(), graph.sink]
+    nodes += [subgraph.sink for node in nodes for subgraph in node.subgraphs]
+    for node in nodes:
+        parameters = (*node.graph.inputs, *node.graph.captures) if node is node.graph.sink else ()
+        for value in (*node.inputs, *node.outputs, *parameters):
+            if value is not None:
+                value.users.clear()
+    for node in nodes:
+        node.attach()
+
+
+def is_used(node: Node) -> bool:
+    return any(output.users for output in node.outputs)
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph, rule: Rewrite, notes: list[str], *, is_conditional: bool) -> None:
+        self.graph = graph
+        self.rule = rule
+        self.builder = Builder(graph)
+        self.builder.notes, self.builder.is_conditional = notes, is_conditional
+        self.queue = deque(graph.nodes)
+        self.queued = set(self.queue)
+        self.entered: set[Graph] = set()
+
+    def run(self) -> None:
+        with self.builder:
+            while self.queue:
+                node = self.queue.popleft()
+                self.queued.discard(node)
+                if is_used(node):
+                    self.offer(node)
+
+    def offer(self, node: Node) -> None:
+        for subgraph in node.subgraphs:
+            if subgraph not in self.entered:
+                self.entered.add(subgraph)
+                _Rewriter(subgraph, self.rule, self.builder.notes, is_conditional=True).run()
+        created = self.builder.created = []
+        with self.builder.at(node.origin):
+            replacement = self.rule(self.builder, node)
+        if replacement is not None:
+            values = [replacement] if isinstance(replacement, Value) else replacement
+            is_new = set(created).__contains__
+            for old, new in zip(node.outputs, values, strict=True):
+                if new is not None and new is not old:
+                    self.replace(old, new, is_new)
+        if created or replacement is not None:
+            self.discard_unused([node, *created])
+            local = [new for new in created if new.graph is self.graph]
+            self.queue.extendleft(reversed(local))
+            self.queued.update(local)
+
+    def replace(self, old: Value, new: Value, is_new: Callable[[Node | None], bool]) -> None:
+        new.origin = new.origin or old.origin
+        if is_new(new.producer) and isinstance(new.type, TensorType):
+            _inherit_shape(old, new)
+        for user in [user for user in old.users if not is_new(user)]:  # a rule may wrap the value that it replaces
+            del old.users[user]
+            user.inputs = [new if value is old else value for value in user.inputs]
+            new.users[user] = None
+            self.revisit(user)
+
+    def revisit(self, node: Node) -> None:
+        if node not in self.queued and node.graph is self.graph and node is not self.graph.sink:
+            self.queued.add(node)
+            self.queue.append(node)
+
+    def discard_unused(self, candidates: Iterable[Node]) -> None:
+        stack = list(candidates)
+        while stack:
+            node = stack.pop()
+            if is_used(node):
+                continue
+            inputs = [value for value in node.inputs if value is not None and node in value.users]
+            node.detach()
+            for value in inputs:
+                if value.producer is None:
+                    continue
+                if (user := value.only_user) is not None:  # rules that want a value to themselves may fire now
+                    self.revisit(user)
+                elif not value.users:
+                    stack.append(value.producer)
+
+
+def _inherit_shape(old: Value, new: Value) -> None:
+    """The types downstream are spelt in the old value's symbols, so those stay."""
+    found = new.maybe_shape
+    if old.maybe_shape is not None and new.dtype == old.dtype and (found is None or len(found) == old.rank):
+        new.type = old.type
+        new.refine(found)
+        if new.symbolic is None and new.tensor is None:
+            new.symbolic = old.symbolic

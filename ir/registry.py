@@ -1,0 +1,127 @@
+"""What each op means: the decorators that register its rules, and the table they fill.
+
+A rule takes the op's inputs by position and its attributes by keyword. It is given only the keywords that it
+names; `outputs` gives it the number of outputs that the node has.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.schemas import Schema, schema_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Rule:
+    """A function that is called with those attributes that it names."""
+
+    __slots__ = ("function", "keywords")
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        code = function.__code__
+        takes_all = code.co_flags & 0x08  # CO_VARKEYWORDS; inspect.signature is too slow for a thousand rules
+        names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        self.keywords = None if takes_all else names
+
+    def select(self, attrs: Mapping[str, Any], **extras: Any) -> dict[str, Any]:
+        if self.keywords is None:
+            return {**attrs, **extras}
+        return {name: attrs.get(name, extras.get(name)) for name in self.keywords if name in attrs or name in extras}
+
+
+class Table(Generic[T]):
+    """Entries by name, filled by the modules of `package` when the first is looked up."""
+
+    def __init__(self, package: str) -> None:
+        self.entries: dict[str, T] = {}
+        self._package = package
+        self._is_loaded = False
+        self._lock = threading.RLock()
+
+    def loaded(self) -> dict[str, T]:
+        if not self._is_loaded:
+            with self._lock:
+                path = importlib.import_module(self._package).__path__
+                for module in pkgutil.walk_packages(path, f"{self._package}."):
+                    importlib.import_module(module.name)
+                self._is_loaded = True
+        return self.entries
+
+
+@dataclass
+class Op:
+    """A primitive has `infer` and `kernel`. A composite has `decompose`, and may have the others for speed."""
+
+    name: str
+    infer: Rule | None = None
+    kernel: Rule | None = None
+    decompose: Rule | None = None
+    symbolic: Rule | None = None
+    gradient: Rule | None = None
+    widens: bool = False
+    is_random: bool = False
+    folds: bool = True
+
+    @functools.cached_property
+    def schema(self) -> Schema | None:
+        """None for an op of our extension domain."""
+        return schema_of(self.name)
+
+
+OPS: Table[Op] = Table("graphferry.ir.ops")
+
+
+def definition(name: str) -> Op:
+    op = OPS.loaded().get(name)
+    if op is None:
+        raise Unsupported(f"the op {name} is not supported")
+    return op
+
+
+def _register(slot: str, names: tuple[str, ...], **flags: bool) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for name in names:
+            op = OPS.entries.setdefault(name, Op(name))
+            setattr(op, slot, Rule(function))
+            for flag, state in flags.items():
+                setattr(op, flag, state)
+        return function
+
+    return decorate
+
+
+def infer(*names: str) -> Callable[[F], F]:
+    """`(*inputs: Value, **attrs) -> Type | Sequence[Type]`. Types past the node's outputs are dropped.
+
+    The rule may use `shape` freely: where a rank is unknown, the outputs get unknown ranks.
+    """
+    return _register("infer", names)
+
+
+def kernel(*names: str, widens: bool = False, is_random: bool = False, folds: bool = True) -> Callable[[F], F]:
+    """`(*inputs: Array, **attrs) -> Array | tuple[Array, ...]`. Results are cast to the inferred dtypes.
+
+    A kernel never writes to its inputs. A sequence is a list, an empty optional is None.
+    `widens` hands it floats narrower than 32 bits as float32. `folds=False` keeps the op even on constants.
+    """
+    return _register("kernel", names, widens=widens, is_random=is_random, folds=folds and not is_random)
+
+
+def decomposition(*names: str) -> Callable[[F], F]:
+    """`(b: Builder, *inputs: Value, **attrs) -> Value | Sequence[Value]`, in terms of simpler ops."""
+    return _register("decompose", names)
+
+
+def symbolic(*names: str) -> Callable[[F], F]:
+    """`(*inputs: Value, **attrs) -> Array | None`: a small integer or boolean result, as an object array of dims."""
+    return _register("symbolic", names)
