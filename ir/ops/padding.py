@@ -1,0 +1,93 @@
+"""Pad: negative amounts crop first, and what is left is then extended."""
+
+import numpy as np
+
+from graphferry.ir.builder import Builder
+from graphferry.ir.dims import Dim
+from graphferry.ir.dtypes import STRING, Array
+from graphferry.ir.errors import InvalidModel, ShapeMismatch
+from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.types import TensorType, axis_in
+from graphferry.ir.value import Value
+
+
+@infer("Pad")
+def infer_pad(x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str) -> TensorType:
+    if mode not in ("constant", "reflect", "edge", "wrap"):
+        raise InvalidModel(f"Pad has no mode {mode!r}")
+    padded = range(x.rank) if axes is None else axes.ints()
+    if padded is None:
+        return x.typed([None] * x.rank)
+    amounts = pads.sizes() or [None] * (2 * len(padded))
+    if len(amounts) != 2 * len(padded):
+        raise ShapeMismatch(f"Pad needs {2 * len(padded)} amounts, but gets {len(amounts)}")
+    shape: list[Dim | None] = list(x.shape)
+    for axis, before, after in zip(padded, amounts, amounts[len(padded) :], strict=False):
+        size = None if before is None or after is None else x.shape[axis_in(axis, x.rank)] + before + after
+        if isinstance(size, int) and size < 0:
+            raise ShapeMismatch(f"Pad crops more than all of axis {axis}")
+        shape[axis_in(axis, x.rank)] = size
+    return x.typed(shape)
+
+
+@kernel("Pad")
+def pad(x: Array, pads: Array, fill: Array | None = None, axes: Array | None = None, *, mode: str) -> Array:
+    amounts = np.zeros((x.ndim, 2), int)
+    amounts[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
+    kept = x[
+        (
+            *(
+                slice(max(-before, 0), max(n + min(after, 0), 0))
+                for n, (before, after) in zip(x.shape, amounts, strict=True)
+            ),
+            ...,
+        )
+    ]
+    shape = np.array(x.shape, int) + amounts.sum(1)
+    if not amounts.any():
+        return x
+    if mode != "constant" and shape.all():
+        return np.pad(kept, np.maximum(amounts, 0), mode)  # type: ignore[call-overload]
+    result = np.full(shape, _blank(x.dtype == STRING) if fill is None or not fill.size else fill.flat[0], x.dtype)
+    if kept.size:
+        starts = np.maximum(amounts[:, 0], 0)
+        result[tuple(map(slice, starts, starts + kept.shape))] = kept
+    return result
+
+
+def _blank(is_text: bool) -> str | int:
+    return "" if is_text else 0
+
+
+@decomposition("Pad")
+def pad_by_gathering(
+    b: Builder, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str
+) -> Value:
+    padded = list(range(x.rank)) if axes is None else axes.require_constant("the axes of Pad").tolist()
+    fill = b.constant(_blank(x.dtype == STRING), x.dtype) if fill is None else b.reshape(fill, [])
+    for index, axis in enumerate(padded):
+        before, after = b.Gather(pads, index), b.Gather(pads, index + len(padded))
+        if before.ints() == after.ints() == [0]:
+            continue
+        size = b.dim(x, axis)
+        positions = b.Range(-before, size + after, 1)
+        if mode == "constant":
+            border = b.Expand(fill, [1 if at == axis % x.rank else dim for at, dim in enumerate(b.dims(x))])
+            x = b.Concat(x, border, axis=axis)
+            sources = b.Where((positions < 0) | (positions >= size), size, positions)
+        else:
+            first = b.Max(-before, 0)
+            sources = first + _folded(b, positions - first, size + b.Min(after, 0) - first, mode)
+        x = b.Gather(x, sources, axis=axis)
+    return x
+
+
+def _folded(b: Builder, positions: Value, size: Value, mode: str) -> Value:
+    """Where in 0 ... size - 1 each position reads from."""
+    if mode == "edge":
+        return b.Min(b.Max(positions, 0), size - 1)
+    if mode == "wrap":
+        return b.Mod(positions, b.Max(size, 1))
+    period = b.Max(2 * size - 2, 1)
+    phase = b.Mod(positions, period)
+    return b.Min(phase, period - phase)
