@@ -8,6 +8,7 @@ from pathlib import Path
 from graphferry.ir.errors import InvalidModel
 
 DOWNLOAD_AGAIN = "Copy or download the model again."
+_LFS_POINTER = b"version https://git-lfs."
 
 
 class OpenFile:
@@ -49,3 +50,10 @@ class OpenFile:
     def _current_stamp(self) -> tuple[int, int]:
         status = os.fstat(self._stream.fileno())
         return status.st_size, status.st_mtime_ns
+
+
+def refuse_lfs_pointer(file: OpenFile) -> None:
+    if file.peek(0, len(_LFS_POINTER)) == _LFS_POINTER:
+        raise InvalidModel(
+            "this is a git-LFS pointer, not the file itself", remedy="Run `git lfs pull`.", file=file.path
+        )

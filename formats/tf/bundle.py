@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile
-from graphferry.formats.paths import file_inside
+from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile, refuse_lfs_pointer
 from graphferry.formats.tf.bundle_index import masked_crc, read_table, slice_key
 from graphferry.formats.tf.schemas import Message, parse
 from graphferry.formats.tf.tensors import check_size, from_bytes, read_lengths, read_type, split_strings
@@ -20,18 +19,15 @@ Region = tuple[slice, ...]
 class Bundle:
     """Tensors by key. Each is read, and its checksum verified, when its elements are asked for."""
 
-    def __init__(self, folder: Path, prefix: str) -> None:
-        self._folder, self._prefix = folder, prefix
-        self._index = file_inside(folder, f"{prefix}.index", what="checkpoint index")
-        self._entries = read_table(OpenFile(self._index))
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+        self._index = Path(f"{prefix}.index")
+        self._entries = read_table(_open(self._index, "index"))
         self._shards: dict[int, OpenFile] = {}
         header = parse("BundleHeaderProto", self._entries.get(b"", b""))
         self._shard_count = header.num_shards
         if header.endianness != header.LITTLE or header.version.min_consumer > 1:
             raise Unsupported("the checkpoint is big-endian, or of a newer version than 1", file=self._index)
-
-    def __contains__(self, key: str) -> bool:
-        return encode(key) in self._entries
 
     def tensor(self, key: str) -> Tensor:
         try:
@@ -48,8 +44,7 @@ class Bundle:
 
     def _shard(self, number: int) -> OpenFile:
         if number not in self._shards:
-            name = f"{self._prefix}.data-{number:05}-of-{self._shard_count:05}"
-            self._shards[number] = OpenFile(file_inside(self._folder, name, what="checkpoint shard"))
+            self._shards[number] = _open(Path(f"{self._prefix}.data-{number:05}-of-{self._shard_count:05}"), "shard")
         return self._shards[number]
 
     def _stored(self, entry: Message, key: str) -> Tensor:
@@ -86,7 +81,7 @@ class Bundle:
                 raise InvalidModel(f"a slice of {key!r} has the wrong rank")
             part = self._stored(self._entry(slice_key(encode(key), extents), key), key)
             region = tuple(slice(start, None if length < 0 else start + length) for start, length in extents)
-            if part.dtype != dtype or part.shape != region_shape(region, shape):
+            if part.dtype != dtype or part.shape != _region_shape(region, shape):
                 raise InvalidModel(f"a slice of {key!r} does not fit it")
             parts.append((region, part))
         if sum(part.size for _, part in parts) < math.prod(shape):
@@ -113,10 +108,18 @@ class Bundle:
                 return self._stored(self._entry(stored, key), key)
             whole = self.tensor(key)
             region = tuple(slice(start, None if length < 0 else start + length) for start, length in extents)
-            return Tensor(whole.dtype, region_shape(region, whole.shape), lambda: whole.numpy()[region])
+            return Tensor(whole.dtype, _region_shape(region, whole.shape), lambda: whole.numpy()[region])
         except ValueError:
             raise InvalidModel(f"{spec!r} is no valid slice of {key!r}") from None
 
 
-def region_shape(region: Region, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _open(path: Path, what: str) -> OpenFile:
+    if not path.is_file():
+        raise InvalidModel(f"this {what} of the checkpoint is missing", remedy=DOWNLOAD_AGAIN, file=path)
+    file = OpenFile(path)
+    refuse_lfs_pointer(file)
+    return file
+
+
+def _region_shape(region: Region, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(len(range(size)[axis]) for axis, size in zip(region, shape, strict=True))

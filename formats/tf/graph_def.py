@@ -79,7 +79,7 @@ class GraphDef:
         node = nodes.get(name)
         if not output or node is None:
             return name, index
-        if node.op == "PartitionedCall" and output != "output":
+        if node.op == "PartitionedCall" and "Tin" not in node.attrs:  # a call by name
             outputs = [arg.name for arg in self._function_outputs(node)]
             return name, outputs.index(output) if output in outputs else len(outputs)
         definition = self.op_def(node.op)

@@ -1,5 +1,7 @@
 """A TensorFlow graph as plain records."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,12 +44,12 @@ class Node:
         """The nodes that it takes data or control from."""
         return [*[name for name, _ in self.inputs], *self.controls]
 
-    def functions(self) -> Iterator[str]:
-        """The names of the functions in its attributes."""
+    def functions(self) -> Iterator[FunctionRef | Function]:
+        """The functions in its attributes: those of the library by reference, those made on import themselves."""
         for value in self.attrs.values():
             for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, FunctionRef) and item.name:
-                    yield item.name
+                if isinstance(item, FunctionRef | Function) and item.name:
+                    yield item
 
     def __repr__(self) -> str:
         return (
@@ -55,7 +57,7 @@ class Node:
         )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Function:
     """A function of the library, or a whole graph. Each argument is an ARGUMENT node in `nodes`."""
 

@@ -1,1 +1,1 @@
-"""TensorFlow models to IR."""
+"""TensorFlow models to IR, without TensorFlow."""

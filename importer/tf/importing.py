@@ -1,0 +1,88 @@
+"""Import one signature, or one cut, of a TensorFlow model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphferry.formats.tf.records import tensor_name
+from graphferry.importer.tf.boundary import Boundary, Input, find_boundary
+from graphferry.importer.tf.input_types import Shapes, Spec, input_specs, unify_dims
+from graphferry.importer.tf.lasting_state import drop_state, expose_state, open_state
+from graphferry.importer.tf.model import Model
+from graphferry.importer.tf.program import Program
+from graphferry.importer.tf.signatures import Signature, choose_signature, read_signature
+from graphferry.importer.tf.store import ResourceStore
+from graphferry.importer.tf.translator import Outputs, Translator, dereferenced, fetch
+from graphferry.importer.tf.unsupported import refuse_unmapped
+from graphferry.ir.builder import Builder
+from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
+from graphferry.ir.graph import Graph
+from graphferry.ir.types import TensorType
+from graphferry.ir.value import Value
+
+
+def import_tensorflow(
+    model: Model,
+    *,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    signature: str | None,
+    shapes: Shapes,
+    state: bool,
+) -> Graph:
+    name = choose_signature(model, signature)
+    if name is None and outputs is None and model.meta.HasField("object_graph_def"):
+        remedy = "Save it with tf.saved_model.save(..., signatures=...), or load it and give the tf.function itself."
+        raise InvalidModel("the SavedModel has no signature", remedy=remedy)
+    job = _Import(model, Program(model.graph), None if name is None else read_signature(model, name), state)
+    graph = job.run(inputs, outputs, shapes)
+    graph.name = name or graph.name
+    return graph
+
+
+@dataclass(frozen=True)
+class _Import:
+    model: Model
+    program: Program
+    signature: Signature | None
+    state: bool
+
+    def run(self, inputs: Sequence[str] | None, outputs: Sequence[str] | None, shapes: Shapes) -> Graph:
+        boundary = find_boundary(self.program, self.signature, inputs, outputs, shapes)
+        specs = input_specs(self.model.graph, boundary.inputs, self.signature, shapes, self._type_at_cut)
+        try:
+            graph = self._build(boundary, specs)
+        except Unsupported:  # only now, as an op in a branch that is never taken does no harm
+            refuse_unmapped(self.program.walk(boundary.schedule.nodes.values()))
+            raise
+        unified = unify_dims(graph, specs, shapes)
+        return graph if unified == specs else self._build(boundary, unified)
+
+    def _type_at_cut(self, feed: Input) -> TensorType | None:
+        try:
+            boundary = find_boundary(self.program, self.signature, None, [tensor_name(feed.ref)])
+            specs = input_specs(self.model.graph, boundary.inputs, self.signature, {}, lambda _: None)
+            found = self._build(boundary, specs).outputs[0].type
+        except Error:  # which may be the very reason for the cut
+            return None
+        return found if isinstance(found, TensorType) else None
+
+    def _build(self, boundary: Boundary, specs: dict[str, Spec]) -> Graph:
+        with Builder() as b:
+            translator = Translator(b, self.program, ResourceStore(self.model, self.program))
+            values: Outputs = {}
+            for feed in boundary.inputs:
+                value = b.input(feed.name, *specs[feed.name])
+                value.origin = tensor_name(feed.ref)
+                values.setdefault(feed.placeholder, [value])
+            state = open_state(translator, boundary.schedule)
+            translator.run(boundary.schedule.nodes.values(), values)
+            for name, ref in zip(boundary.outputs, boundary.schedule.results, strict=True):
+                if ref[1] >= len(values[ref[0]]):
+                    raise BadArgument(f"the model has no tensor {name!r}, or only gradients use it")
+                result = dereferenced(fetch(values, ref))
+                if not isinstance(result, Value):
+                    raise Unsupported(f"{name!r} cannot be an output: it is a handle, not a tensor")
+                b.output(name, result)
+            if state:
+                (expose_state if self.state else drop_state)(translator, state)
+        return b.graph

@@ -1,0 +1,47 @@
+"""Variables and tables that a call changes for the next one."""
+
+from graphferry.importer.tf.effects import resource_key
+from graphferry.importer.tf.program import Schedule
+from graphferry.importer.tf.translator import Translator
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.graph import Origin
+from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.resources import Resource
+
+
+def open_state(translator: Translator, schedule: Schedule) -> dict[Resource, list[Value]]:
+    """Make each resource that `schedule` changes start from inputs of the graph, and return those."""
+    b = translator.b
+    resources: list[Resource] = []
+    for handle in reversed(schedule.written):
+        if resource_key(handle):
+            with b.at(Origin(handle.name, handle.op)):
+                operands = {name: node for name, _ in handle.inputs if (node := schedule.nodes.get(name))}
+                translator.run([*operands.values(), handle], outputs := {})
+                resources += outputs[handle.name]
+    state = {}
+    for resource in dict.fromkeys(resources):
+        parts = zip(resource.PARTS, resource.types(), strict=True)
+        state[resource] = [b.typed_input(resource.name + part, type) for part, type in parts]
+        resource.content = tuple(state[resource])
+    return state
+
+
+def expose_state(translator: Translator, state: dict[Resource, list[Value]]) -> None:
+    for resource, inputs in state.items():
+        for start, end in zip(inputs, resource.read(), strict=True):
+            translator.b.output(f"{start.name}_next", end)
+
+
+def drop_state(translator: Translator, state: dict[Resource, list[Value]]) -> None:
+    """Remove the inputs again. That is exact only if no output depends on what an earlier call left."""
+    graph = translator.b.graph
+    used = {value for node in (*graph.nodes, graph.sink) for value in node.inputs}
+    if lasting := [resource.name for resource, inputs in state.items() if not used.isdisjoint(inputs)]:
+        names = ", ".join(map(repr, lasting[:10])) + (f" and {len(lasting) - 10} more" if len(lasting) > 10 else "")
+        remedy = "To make it extra inputs and outputs, pass --state, or state=True in Python."
+        raise Unsupported(f"the model keeps state between calls, in {names}", remedy=remedy)
+    dropped = {value for inputs in state.values() for value in inputs}
+    graph.inputs = [value for value in graph.inputs if value not in dropped]
+    names = ", ".join(repr(resource.name) for resource in list(state)[:10])
+    translator.b.note(f"Updates that no output depends on were dropped: of {names}.")

@@ -1,0 +1,149 @@
+"""Hand the nodes of a schedule to their mappers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from graphferry.formats.tf.attributes import FunctionRef
+from graphferry.formats.tf.op_defs import OpDef
+from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, Node, Ref, tensor_name
+from graphferry.importer.tf.carried_state import map_with_state
+from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES
+from graphferry.importer.tf.program import MOST_INLINED_NODES, UNUSED, Program
+from graphferry.ir.builder import Builder
+from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.graph import Origin
+from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.registry import MAPPERS
+from graphferry.mappings.from_tf.resources import Resource, Variable
+
+Outputs = dict[str, Sequence[Any]]  # by node: values, resources, or what else its mapper gave
+
+# Hints on speed, devices and gradients, which no forward result depends on.
+_HINTS = frozenset({"use_cudnn_on_gpu", "use_locking", "grad_a", "grad_b", "grad_x", "grad_y"})
+_TEXT_FILE_READERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
+
+
+class Store(Protocol):
+    """Where variables, tables and asset files come from."""
+
+    def adopt(self, node: Node, fresh: Resource) -> Resource: ...
+    def asset(self, name: Value) -> bytes: ...
+    def resources(self) -> Iterable[Resource]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class InlinedFunction:
+    """What a mapper gets for a function attribute. Calling it adds the body to the builder's current graph."""
+
+    translator: Translator
+    callee: FunctionRef | Function
+    prefix: str
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return self.translator.call(self.callee, arguments, self.prefix)
+
+
+class Translator:
+    def __init__(self, b: Builder, program: Program, store: Store) -> None:
+        self.b = b
+        self.program = program
+        self.store = store
+        self._mappers = MAPPERS.loaded()
+        self._traced = 0
+
+    def call(self, callee: FunctionRef | Function, arguments: Sequence[Any], prefix: str) -> list[Any]:
+        schedule = self.program.schedule(callee)
+        if len(arguments) != len(schedule.arguments):
+            raise InvalidModel(
+                f"wrong input count: {callee.name!r} takes {len(schedule.arguments)}, not {len(arguments)}"
+            )
+        self._traced += len(schedule.nodes)  # a loop's body is traced until its types settle
+        if self._traced > MOST_INLINED_NODES:
+            raise Unsupported(f"its functions expand to more than {MOST_INLINED_NODES:,} nodes")
+        outputs: Outputs = {name: [x] for name, x in zip(schedule.arguments, arguments, strict=True)}
+        self.run(schedule.nodes.values(), outputs, prefix)
+        return [fetch(outputs, ref) for ref in schedule.results]
+
+    def run(self, nodes: Iterable[Node], outputs: Outputs, prefix: str = "") -> None:
+        """Add to `outputs` those of each node that is not there yet."""
+        for node in nodes:
+            if node.name in outputs:
+                continue
+            name = prefix + node.name
+            with self.b.at(Origin(name, node.op)):
+                results = outputs[node.name] = self.map(node, [fetch(outputs, ref) for ref in node.inputs], prefix)
+            for index, result in enumerate(results):
+                if isinstance(result, Value) and result.origin is None:
+                    result.origin = f"{name}:{index}"
+
+    def map(self, node: Node, inputs: list[Any], prefix: str = "") -> Sequence[Any]:
+        op = node.op
+        if op == "IdentityN":  # the ends of an inlined call have no attributes to go by
+            return [dereferenced(x) for x in inputs]
+        if op not in self._mappers:
+            raise Unsupported(f"the op {op} is not supported") if op != ARGUMENT else InvalidModel("nothing feeds it")
+        attrs = node.attrs
+        definition = self.program.graph.op_def(op)
+        if definition is None or "func" in definition.attr_types.values() or op in BRANCHES:
+            attrs = {key: self._callable(node, key, value, prefix) for key, value in attrs.items()}
+        if op in LOOPS or op in BRANCHES:
+            return map_with_state(self, node, inputs, attrs)
+        if op in _TEXT_FILE_READERS:
+            inputs[1] = self.store.asset(inputs[1])
+        results = self.apply(op, inputs, attrs)
+        return [self.store.adopt(node, results[0])] if op in SHARED_HANDLES else results
+
+    def apply(self, op: str, inputs: list[Any], attrs: Attrs) -> list[Any]:
+        definition = self.program.graph.op_def(op)
+        if definition is None:
+            return self._mappers[op](self.b, op, [dereferenced(x) for x in inputs], attrs, ())
+        return self._mappers[op](self.b, op, _grouped(definition, inputs, attrs), attrs, _changed(definition, attrs))
+
+    def _callable(self, node: Node, key: str, value: Any, prefix: str) -> Any:
+        if isinstance(value, tuple):
+            return tuple(self._callable(node, f"{key}_{i}", item, prefix) for i, item in enumerate(value))
+        if isinstance(value, FunctionRef):
+            return InlinedFunction(self, value, f"{prefix}{node.name}/{key}/")
+        # A function that was made on import holds nodes of the enclosing one, under their own names.
+        return InlinedFunction(self, value, prefix) if isinstance(value, Function) else value
+
+
+def fetch(outputs: Outputs, ref: Ref) -> Any:
+    if ref is UNUSED:
+        return None
+    results = outputs[ref[0]]
+    if ref[1] >= len(results) or results[ref[1]] is None:
+        raise InvalidModel(f"dangling input: {tensor_name(ref)!r} does not exist, or is one that only gradients use")
+    return results[ref[1]]
+
+
+def dereferenced(x: Any) -> Any:
+    return x.value if isinstance(x, Variable) and x.is_ref else x
+
+
+def _grouped(definition: OpDef, inputs: list[Any], attrs: Attrs) -> list[Any]:
+    grouped: list[Any] = []
+    position = 0
+    keeps_refs = definition.name in LOOPS or definition.name in BRANCHES
+    for arg in definition.inputs:
+        if arg.is_list:
+            items = inputs[position : (position := position + arg.count(attrs))]
+            grouped.append(items if keeps_refs else [dereferenced(x) for x in items])
+        else:
+            grouped.append(inputs[position] if arg.is_ref else dereferenced(inputs[position]))
+            position += 1
+    return grouped
+
+
+def _changed(definition: OpDef, attrs: Attrs) -> list[str]:
+    return [
+        name
+        for name, default in definition.defaults.items()
+        if "type" not in definition.attr_types[name]
+        and attrs[name] != default
+        and name not in _HINTS
+        and name not in definition.count_attrs
+    ]

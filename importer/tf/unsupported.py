@@ -1,0 +1,34 @@
+"""Report all the ops without a mapper at once."""
+
+from collections.abc import Iterable
+
+from graphferry.formats.tf.records import ARGUMENT, Node
+from graphferry.ir.errors import Unsupported
+from graphferry.mappings.from_tf.registry import MAPPERS
+
+
+class UnsupportedOps(Unsupported):
+    def __init__(self, ops: dict[str, list[str]]) -> None:
+        self.ops = ops  # the names of the nodes, by op
+        lines = [
+            f"  {op}: {len(names)} node{'s' * (len(names) > 1)}, such as {names[0]!r}"
+            for op, names in sorted(ops.items())
+        ]
+        remedy = (
+            "Cut the graph around them with --inputs and --outputs, or add mappers with a plug-in (docs/plugins.md)."
+        )
+        count = f"{len(ops)} ops are" if len(ops) > 1 else "1 op is"
+        super().__init__("\n".join([f"{count} not supported:", *lines]), remedy=remedy)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.ops,), self.__dict__
+
+
+def refuse_unmapped(nodes: Iterable[Node]) -> None:
+    mappers = MAPPERS.loaded()
+    ops: dict[str, list[str]] = {}
+    for node in nodes:
+        if node.op not in mappers and node.op != ARGUMENT:
+            ops.setdefault(node.op, []).append(node.name)
+    if ops:
+        raise UnsupportedOps(ops) from None
