@@ -24,7 +24,7 @@ def bit_width(dtype: DType) -> int:
 
 
 @infer("Cast")
-def infer_cast(x: Value, *, to: int) -> TensorType:
+def cast_type(x: Value, *, to: int) -> TensorType:
     return TensorType(dtypes.from_onnx(to), x.maybe_shape)
 
 
@@ -94,7 +94,7 @@ def cast_like(b: Builder, x: Value, like: Value, *, saturate: int, round_mode: s
 
 
 @infer("BitCast")
-def infer_bit_cast(x: Value, *, to: int) -> TensorType:
+def bit_cast_type(x: Value, *, to: int) -> TensorType:
     target = dtypes.from_onnx(to)
     if STRING in (x.dtype, target) or bit_width(x.dtype) != bit_width(target):
         raise InvalidModel(f"BitCast cannot read the bits of {dtypes.name_of(x.dtype)} as {dtypes.name_of(target)}")

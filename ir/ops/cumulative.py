@@ -11,7 +11,7 @@ from graphferry.ir.value import Value
 
 
 @infer("CumSum", "CumProd", "LogCumSumExp")
-def infer_cumulative(x: Value, axis: Value | None = None) -> TensorType:
+def cumulative_type(x: Value, axis: Value | None = None) -> TensorType:
     return x.typed(x.maybe_shape)
 
 

@@ -49,7 +49,7 @@ def _labels(term: str, width: int) -> Labels:
 
 
 @infer("Einsum")
-def infer_einsum(*inputs: Value, equation: str) -> TensorType:
+def einsum_type(*inputs: Value, equation: str) -> TensorType:
     terms, output = parse_equation(equation, [x.rank for x in inputs])
     sizes: dict[str, Dim] = {}
     for x, labels in zip(inputs, terms, strict=True):

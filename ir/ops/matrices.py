@@ -4,8 +4,9 @@ import numpy as np
 
 from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT64, Array
+from graphferry.ir.dtypes import FLOAT64, INT64, Array
 from graphferry.ir.errors import ShapeMismatch
+from graphferry.ir.ops.padding import blank
 from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import Shape, TensorType, broadcast_shapes
 from graphferry.ir.value import Value
@@ -19,7 +20,7 @@ def product_shape(left: Shape, right: Shape) -> Shape:
 
 
 @infer("MatMul")
-def infer_matmul(x: Value, y: Value) -> TensorType:
+def matmul_type(x: Value, y: Value) -> TensorType:
     return x.typed(product_shape(x.shape, y.shape))
 
 
@@ -31,9 +32,9 @@ def matmul(x: Array, y: Array) -> Array:
 
 
 @infer("Gemm")
-def infer_gemm(x: Value, w: Value, bias: Value | None = None, *, transA: int, transB: int) -> TensorType:
-    right = w.typed([None, None]).shape if w.maybe_shape is None else w.shape
-    if right is None or len(right) != 2:
+def gemm_type(x: Value, w: Value, bias: Value | None = None, *, transA: int, transB: int) -> TensorType:
+    right = (dims.unknown(), dims.unknown()) if w.maybe_shape is None else w.shape
+    if len(right) != 2:
         raise ShapeMismatch(f"Gemm needs a matrix as its second input, but gets {w.type}")
     left = (*x.shape[:-2], *x.shape[-2:][::-1]) if transA else x.shape
     return x.typed(product_shape(left, right[::-1] if transB else right))
@@ -51,3 +52,56 @@ def gemm(
     terms = [(b.cast(term, FLOAT64) if needs_fractions else term, factor) for term, factor in terms]
     first, *rest = (term if factor == 1 else term * factor for term, factor in terms)
     return b.cast(sum(rest, first), x.dtype)
+
+
+@decomposition("GroupedMatMul")
+def grouped_matmul(
+    b: Builder, x: Value, weights: Value, groups: Value, bias: Value | None = None, *, transB: int
+) -> Value:
+    """Each group multiplies the rows that chose it, as a matrix for each row would not fit in memory."""
+    chosen, width = b.Reshape(groups, [-1]), b.dim(weights, 1 if transB else 2)
+    choices = b.Max(b.dim(groups, 1), 1)
+
+    def step(group: Value, again: Value, result: Value) -> list[Value]:
+        slots = b.Gather(b.NonZero(b.Equal(b.cast(chosen, INT64), group)), 0)
+        offset = None if bias is None else b.Gather(bias, group)
+        products = b.Gemm(b.Gather(x, slots / choices), b.Gather(weights, group), offset, transB=transB)
+        return [again, b.ScatterND(result, b.Unsqueeze(slots, [1]), products)]
+
+    (result,) = b.loop(b.dim(weights, 0), None, [b.full([b.Size(groups), width], 0, x.dtype)], step)
+    return b.reshape(result, [b.Shape(groups), width])
+
+
+def _diagonal_numbers(b: Builder, x: Value) -> Value:
+    """Column less row, for each element of a matrix in `x`."""
+    return b.arange(b.dim(x, -1)) - b.Unsqueeze(b.arange(b.dim(x, -2)), [1])
+
+
+@infer("Trilu")
+def triangle_type(x: Value, k: Value | None = None) -> TensorType:
+    if x.rank < 2:
+        raise ShapeMismatch(f"Trilu needs matrices, but gets {x.type}")
+    return x.typed(x.shape)
+
+
+@decomposition("Trilu")
+def triangle(b: Builder, x: Value, k: Value | None = None, *, upper: int) -> Value:
+    diagonals, last = _diagonal_numbers(b, x), 0 if k is None else b.reshape(k, [])
+    return b.Where(diagonals >= last if upper else diagonals <= last, x, blank(x.dtype))
+
+
+@decomposition("EyeLike")
+def eye_like(b: Builder, x: Value, *, k: int, dtype: int | None = None) -> Value:
+    return b.cast(b.Equal(_diagonal_numbers(b, x), k), x.dtype if dtype is None else dtypes.from_onnx(dtype))
+
+
+@infer("Det")
+def determinant_type(x: Value) -> TensorType:
+    if x.rank < 2 or dims.differ(*x.shape[-2:]):
+        raise ShapeMismatch(f"Det needs square matrices, but gets {x.type}")
+    return x.typed(x.shape[:-2])
+
+
+@kernel("Det", widens=True)
+def determinant(x: Array) -> Array:
+    return np.linalg.det(x)

@@ -4,15 +4,15 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
-from graphferry.ir.dtypes import STRING, Array
+from graphferry.ir.dtypes import INT64, STRING, Array, DType
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
 from graphferry.ir.registry import decomposition, infer, kernel
-from graphferry.ir.types import TensorType, axis_in
+from graphferry.ir.types import Ints, TensorType, axis_in
 from graphferry.ir.value import Value
 
 
 @infer("Pad")
-def infer_pad(x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str) -> TensorType:
+def pad_type(x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str) -> TensorType:
     if mode not in ("constant", "reflect", "edge", "wrap"):
         raise InvalidModel(f"Pad has no mode {mode!r}")
     padded = range(x.rank) if axes is None else axes.ints()
@@ -48,15 +48,16 @@ def pad(x: Array, pads: Array, fill: Array | None = None, axes: Array | None = N
         return x
     if mode != "constant" and shape.all():
         return np.pad(kept, np.maximum(amounts, 0), mode)  # type: ignore[call-overload]
-    result = np.full(shape, _blank(x.dtype == STRING) if fill is None or not fill.size else fill.flat[0], x.dtype)
+    result = np.full(shape, blank(x.dtype) if fill is None or not fill.size else fill.flat[0], x.dtype)
     if kept.size:
         starts = np.maximum(amounts[:, 0], 0)
         result[tuple(map(slice, starts, starts + kept.shape))] = kept
     return result
 
 
-def _blank(is_text: bool) -> str | int:
-    return "" if is_text else 0
+def blank(dtype: DType) -> str | int:
+    """What ONNX fills with where nothing else is given."""
+    return "" if dtype == STRING else 0
 
 
 @decomposition("Pad")
@@ -64,7 +65,7 @@ def pad_by_gathering(
     b: Builder, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str
 ) -> Value:
     padded = list(range(x.rank)) if axes is None else axes.require_constant("the axes of Pad").tolist()
-    fill = b.constant(_blank(x.dtype == STRING), x.dtype) if fill is None else b.reshape(fill, [])
+    fill = b.constant(blank(x.dtype), x.dtype) if fill is None else b.reshape(fill, [])
     for index, axis in enumerate(padded):
         before, after = b.Gather(pads, index), b.Gather(pads, index + len(padded))
         if before.ints() == after.ints() == [0]:
@@ -91,3 +92,11 @@ def _folded(b: Builder, positions: Value, size: Value, mode: str) -> Value:
     period = b.Max(2 * size - 2, 1)
     phase = b.Mod(positions, period)
     return b.Min(phase, period - phase)
+
+
+@decomposition("CenterCropPad")
+def center_crop_pad(b: Builder, x: Value, shape: Value, *, axes: Ints | None = None) -> Value:
+    chosen = list(range(x.rank) if axes is None else axes)
+    growth = b.cast(shape, INT64) - b.Gather(b.Shape(x), chosen)
+    before = growth / 2  # towards zero, so that an odd element is added or dropped at the end
+    return b.Pad(x, b.Concat(before, growth - before, axis=0), None, None if axes is None else chosen)

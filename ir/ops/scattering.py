@@ -22,7 +22,7 @@ def positions_along(b: Builder, x: Value, axis: int) -> Value:
 
 
 @infer("GatherND")
-def infer_gather_nd(x: Value, indices: Value, *, batch_dims: int) -> TensorType:
+def gather_nd_type(x: Value, indices: Value, *, batch_dims: int) -> TensorType:
     if not indices.shape:
         raise ShapeMismatch("the indices of GatherND cannot be a scalar")
     *outer, depth = indices.shape
@@ -40,7 +40,7 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int) -> Array:
 
 
 @infer("GatherElements")
-def infer_gather_elements(x: Value, indices: Value, *, axis: int) -> TensorType:
+def gather_elements_type(x: Value, indices: Value, *, axis: int) -> TensorType:
     if x.maybe_shape is not None and indices.maybe_shape is not None:
         axis_in(axis, x.rank)
         dims.agree(x.rank, indices.rank, "the ranks of data and indices")
@@ -74,7 +74,7 @@ def _coordinates(b: Builder, indices: Value, axis: int) -> Value:
 
 
 @infer("ScatterND", "ScatterElements")
-def infer_scatter(x: Value, indices: Value, updates: Value, *, reduction: str) -> TensorType:
+def scatter_type(x: Value, indices: Value, updates: Value, *, reduction: str) -> TensorType:
     if reduction not in ("none", "mean", *_REDUCTIONS):
         raise InvalidModel(f"a scatter has no reduction {reduction!r}")
     return x.typed(x.maybe_shape)
@@ -134,7 +134,7 @@ def tensor_scatter(
 
 
 @infer("OneHot")
-def infer_one_hot(indices: Value, depth: Value, values: Value, *, axis: int) -> TensorType:
+def one_hot_type(indices: Value, depth: Value, values: Value, *, axis: int) -> TensorType:
     shape: list[dims.Dim | None] = list(indices.shape)
     shape.insert(axis_in(axis, indices.rank + 1), (depth.ints() or depth.sizes() or [None])[0])
     return values.typed(shape)
@@ -149,3 +149,17 @@ def one_hot(b: Builder, indices: Value, depth: Value, values: Value, *, axis: in
     chosen = b.Unsqueeze(b.cast(indices, INT64), [axis])
     is_on = b.Equal(b.Where(chosen < 0, chosen + count, chosen), classes)
     return b.Where(is_on, b.Gather(values, 1), b.Gather(values, 0))
+
+
+@infer("ReverseSequence")
+def reverse_sequence_type(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> TensorType:
+    if {batch_axis, time_axis} != {0, 1}:
+        raise InvalidModel("the batch and time axes of ReverseSequence must be 0 and 1, in either order")
+    return x.typed(x.maybe_shape)
+
+
+@decomposition("ReverseSequence")
+def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Value:
+    times = b.Unsqueeze(b.arange(b.dim(x, time_axis)), [batch_axis])
+    ends = b.Unsqueeze(lengths, [time_axis])
+    return b.GatherND(x, _coordinates(b, b.Where(times < ends, ends - 1 - times, times), time_axis))

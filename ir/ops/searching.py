@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from graphferry.ir import dims
+from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import ShapeMismatch
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import TensorType, axis_in, tensor_type
 from graphferry.ir.value import Value
 
@@ -17,7 +19,7 @@ def _resized(x: Value, axis: int, size: Dim | None) -> TensorType:
 
 
 @infer("TopK")
-def infer_top_k(x: Value, k: Value, *, axis: int) -> list[TensorType]:
+def top_k_type(x: Value, k: Value, *, axis: int) -> list[TensorType]:
     count = (k.sizes() or [None])[0]
     values = _resized(x, axis, count)
     if isinstance(count, int) and isinstance(size := x.shape[axis], int) and not 0 <= count <= size:
@@ -40,10 +42,37 @@ def top_k(x: Array, k: Array, *, axis: int, largest: int) -> tuple[Array, Array]
 
 
 @infer("NonZero")
-def infer_non_zero(x: Value) -> TensorType:
+def non_zero_type(x: Value) -> TensorType:
     return tensor_type(INT64, [None if x.maybe_shape is None else x.rank, None])
 
 
 @kernel("NonZero")
 def non_zero(x: Array) -> Array:
     return np.argwhere(x).T
+
+
+@decomposition("Compress")
+def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    chosen = b.Gather(b.NonZero(condition), 0)
+    return b.Gather(b.Reshape(x, [-1]), chosen) if axis is None else b.Gather(x, chosen, axis=axis)
+
+
+@infer("Unique")
+def unique_type(x: Value, *, axis: int | None = None) -> list[TensorType]:
+    count = dims.unknown()
+    if axis is None:
+        values, total = x.typed([count]), None if x.maybe_shape is None else dims.product(x.shape)
+    else:
+        values, total = _resized(x, axis, count), x.shape[axis]
+    return [values, *(tensor_type(INT64, [size]) for size in (count, total, count))]
+
+
+@kernel("Unique", widens=True)
+def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, ...]:
+    if axis is None:
+        x, axis, keys = x.ravel(), 0, x.ravel()
+    else:  # NumPy compares slices of numbers only, so each element gives way to its rank
+        keys = np.unique(x.ravel(), return_inverse=True)[1].reshape(x.shape)
+    _, first, inverse, counts = np.unique(keys, True, True, True, axis if keys.ndim > 1 else None)
+    order = np.arange(first.size) if sorted else np.argsort(first)
+    return x.take(first[order], axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
