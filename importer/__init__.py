@@ -37,11 +37,13 @@ def import_graph(
         else:
             from graphferry.importer.tf.importing import import_tensorflow
             from graphferry.importer.tf.model import open_model
+            from graphferry.importer.tf.through_tensorflow import as_files
 
-            model = open_model(found, tag)
-            graph = import_tensorflow(
-                model, inputs=inputs, outputs=outputs, signature=signature, shapes=shapes or {}, state=state
-            )
+            with as_files(found) as readable:
+                model = open_model(readable, tag)
+                graph = import_tensorflow(
+                    model, inputs=inputs, outputs=outputs, signature=signature, shapes=shapes or {}, state=state
+                )
     except Error as error:
         error.locate(file=found.path)
         raise

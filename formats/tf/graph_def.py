@@ -35,9 +35,9 @@ class GraphDef:
         for node in self.nodes.values():
             node.inputs, node.controls = _split_inputs(self._protos[node.name], parse_ref)
 
-    @property
-    def function_names(self) -> list[str]:
-        return list(self._functions)
+    def implementations(self) -> list[str]:
+        """The names of the functions that claim to implement an interface."""
+        return [name for name, function in self._functions.items() if "api_implements" in function.attr]
 
     def op_def(self, op: str) -> OpDef | None:
         """TensorFlow's definition of `op`, else the model's own."""

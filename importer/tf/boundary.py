@@ -69,7 +69,7 @@ def _named(names: Sequence[str], keys: dict[str, Ref], nodes: dict[str, Node]) -
     refs: dict[str, Ref] = {}
     for name in names:
         ref = keys.get(name) or parse_ref(name)
-        if _top_level(ref[0], nodes) is None:
+        if top_level(ref[0], nodes) is None:
             raise BadArgument(f"the model has no tensor {name!r}", remedy=suggest(ref[0], [*keys, *nodes]))
         key = name if name in keys else key_of.get(ref, tensor_name(ref))
         if key in refs:
@@ -78,7 +78,7 @@ def _named(names: Sequence[str], keys: dict[str, Ref], nodes: dict[str, Node]) -
     return refs
 
 
-def _top_level(name: str, nodes: dict[str, Node]) -> str | None:
+def top_level(name: str, nodes: dict[str, Node]) -> str | None:
     """The node of the main graph that is `name`, or the call that it is inside of."""
     if name in nodes:
         return name
@@ -91,7 +91,7 @@ def _between(program: Program, feeds: list[Ref], fetches: list[Ref]) -> tuple[di
     nodes = program.graph.nodes
     producers = {ref: nodes[ref[0]] for ref in feeds if ref[0] in nodes}
     outer, results = _cut(nodes, producers, fetches)
-    calls = [_top_level(name, nodes) or name for name, _ in (*feeds, *fetches) if name not in nodes]
+    calls = [top_level(name, nodes) or name for name, _ in (*feeds, *fetches) if name not in nodes]
     flat, renamed = program.flatten(Function("", outer, [], [ref for ref in results if ref[0] in outer], calls))
     remaining = iter(renamed)
     results = [next(remaining) if ref[0] in outer else ref for ref in results]

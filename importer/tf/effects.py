@@ -10,6 +10,7 @@ REF_VARIABLES = frozenset({"Variable", "VariableV2"})
 _TABLES = ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
 SHARED_HANDLES = frozenset({"VarHandleOp", *REF_VARIABLES, *_TABLES, *(f"{op}V2" for op in _TABLES)})
 TABLE_INITIALIZER = re.compile("InitializeTable|LookupTableImport")
+TEXT_FILE_READERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 

@@ -132,7 +132,9 @@ class Program:
 
     def _read(self, name: str) -> Function:
         function = self.graph.function(name)
-        function.targets += [node.name for node in function.nodes.values() if is_writer(node.op)]
+        # TensorFlow runs the stateful nodes of a function even if nothing depends on them.
+        stateful = _CALLERS | {"RestoreV2"}
+        function.targets += [node.name for node in function.nodes.values() if is_writer(node.op) or node.op in stateful]
         return function
 
     def _add(self, node: Node, flat: dict[str, Node], taken: set[str]) -> None:

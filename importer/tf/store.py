@@ -3,6 +3,7 @@
 It is found as TensorFlow Serving finds it: by following the model's restore op, and then its init op.
 """
 
+import posixpath
 from collections.abc import Iterable
 from functools import cached_property, partial
 
@@ -92,10 +93,7 @@ class ResourceStore:
     @cached_property
     def _setup(self) -> tuple[dict[str, Node], dict[object, list[str]]]:
         """The nodes that loading the model runs, and by resource those of them that write to it."""
-        graph_nodes = {**self._model.graph.nodes, **self._asset_names()}
-        flat: dict[str, Node] = {}
-        for targets in (restore_ops(self._model), init_ops(self._model)):
-            flat = flat | self._program.flatten(Function("", graph_nodes, [], [], targets))[0]
+        flat = setup_nodes(self._model, self._program)
         nodes: dict[str, Node] = {}
         writers: dict[object, list[str]] = {}
         for node in flat.values():
@@ -131,18 +129,21 @@ class ResourceStore:
             raise InvalidModel("the graph restores from a checkpoint, but has none")
         return Bundle(self._model.checkpoint)
 
-    def _asset_names(self) -> dict[str, Node]:
-        """Constants in place of the nodes that a loader feeds the paths of assets to."""
-        meta = self._model.meta
-        packed = meta.collection_def["saved_model_assets"].any_list.value
-        assets = meta.asset_file_def or [schemas.parse("AssetFileDef", item.value) for item in packed]
-        nodes = {}
-        for asset in assets:
-            name = parse_ref(asset.tensor_info.name)[0]
-            # An absolute name stays one, and is refused when it is read.
-            path = asset.filename if asset.filename.startswith("/") else f"assets/{asset.filename}"
-            nodes[name] = Node(name, "Const", (), {"value": Tensor.of(np.array(path, STRING)), "dtype": STRING})
-        return nodes
+
+def asset_paths(model: Model) -> dict[str, str]:
+    """By the node that a loader feeds it to, the path of each asset from the model's folder."""
+    packed = model.meta.collection_def["saved_model_assets"].any_list.value
+    assets = model.meta.asset_file_def or [schemas.parse("AssetFileDef", item.value) for item in packed]
+    return {parse_ref(asset.tensor_info.name)[0]: posixpath.join("assets", asset.filename) for asset in assets}
+
+
+def setup_nodes(model: Model, program: Program) -> dict[str, Node]:
+    """What loading the model runs, in order and with calls inlined. The paths of assets are constants there."""
+    nodes = dict(model.graph.nodes)
+    for name, path in asset_paths(model).items():
+        nodes[name] = Node(name, "Const", (), {"value": Tensor.of(np.array(path, STRING)), "dtype": STRING})
+    restoring, initialising = (Function("", nodes, [], [], find(model)) for find in (restore_ops, init_ops))
+    return program.flatten(restoring)[0] | program.flatten(initialising)[0]
 
 
 def restore_ops(model: Model) -> list[str]:

@@ -10,7 +10,7 @@ from graphferry.formats.tf.attributes import FunctionRef
 from graphferry.formats.tf.op_defs import OpDef
 from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, Node, Ref, tensor_name
 from graphferry.importer.tf.carried_state import map_with_state
-from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES
+from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES, TEXT_FILE_READERS
 from graphferry.importer.tf.program import MOST_INLINED_NODES, UNUSED, Program
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel, Unsupported
@@ -23,7 +23,6 @@ Outputs = dict[str, Sequence[Any]]  # by node: values, resources, or what else i
 
 # Hints on speed, devices and gradients, which no forward result depends on.
 _HINTS = frozenset({"use_cudnn_on_gpu", "use_locking", "grad_a", "grad_b", "grad_x", "grad_y"})
-_TEXT_FILE_READERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 
 
 class Store(Protocol):
@@ -91,7 +90,7 @@ class Translator:
             attrs = {key: self._callable(node, key, value, prefix) for key, value in attrs.items()}
         if op in LOOPS or op in BRANCHES:
             return map_with_state(self, node, inputs, attrs)
-        if op in _TEXT_FILE_READERS:
+        if op in TEXT_FILE_READERS:
             inputs[1] = self.store.asset(inputs[1])
         results = self.apply(op, inputs, attrs)
         return [self.store.adopt(node, results[0])] if op in SHARED_HANDLES else results

@@ -1,0 +1,109 @@
+"""Find the ops with which a model would reach files, the network or Python if TensorFlow ran it."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from graphferry.formats.paths import file_inside
+from graphferry.formats.tf.graph_def import GraphDef
+from graphferry.formats.tf.records import Function, Node, Ref, parse_ref
+from graphferry.importer.tf.boundary import top_level
+from graphferry.importer.tf.effects import TEXT_FILE_READERS, resource_key, source_of
+from graphferry.importer.tf.endpoints import infer_outputs
+from graphferry.importer.tf.model import Model
+from graphferry.importer.tf.ordering import ancestors
+from graphferry.importer.tf.program import Program
+from graphferry.importer.tf.signatures import choose_signature, read_signature
+from graphferry.importer.tf.store import asset_paths, init_ops, restore_ops, setup_nodes
+from graphferry.ir.errors import InvalidModel
+
+_HAZARD = re.compile(
+    r"File|PyFunc|Reader|Save|Restore|Checkpoint|^Load|Dataset|RecordInput|ImmutableConst|VocabRemapping|Dump"
+    r"|Summary(Db)?Writer|^Write.*Summary|Rpc|Remote|Send|Recv|Collective|^Abort|Xla(CallModule|CustomCall|HostCompute)"
+    r"|^Debug(Identity|NanCount|NumericSummary)"
+)
+_CHECKED_IN_SETUP = ("RestoreV2", *TEXT_FILE_READERS)
+
+
+def hazardous_ops(model: Model, signature: str | None, outputs: Sequence[str] | None) -> dict[str, list[str]]:
+    """By op, the names of such nodes among all that a session runs to load the model and to compute the outputs.
+
+    Restoring the model's own checkpoint, and reading vocabularies inside its folder, do not count.
+    """
+    graph = model.graph
+    setup = setup_nodes(model, Program(graph))
+    loading = ancestors(graph.nodes, [*restore_ops(model), *init_ops(model)]).values()
+    running = ancestors(graph.nodes, _roots(model, signature, outputs)).values()
+    # TensorFlow may swap a function for any other that claims to implement the same interface.
+    substitutes = [node for name in graph.implementations() for node in graph.function(name).nodes.values()]
+    nested = [node for node in setup.values() if node.op not in _CHECKED_IN_SETUP]  # in branches and loops, unchecked
+    found = [node for node in _reach(graph, [*running, *substitutes, *nested]) if _is_hazard(node)]
+    found += [node for node in _reach(graph, loading) if _is_hazard(node) and node.op not in _CHECKED_IN_SETUP]
+    found += [node for node in setup.values() if node.op in _CHECKED_IN_SETUP and not _reads_own(node, setup, model)]
+    ops: dict[str, list[str]] = {}
+    for node in found:
+        ops.setdefault(node.op, []).append(node.name)
+    return {op: sorted(set(names)) for op, names in sorted(ops.items())}
+
+
+def _roots(model: Model, signature: str | None, outputs: Sequence[str] | None) -> list[str]:
+    name = choose_signature(model, signature)
+    keys = {} if name is None else read_signature(model, name).outputs
+    refs = list(keys.values()) if outputs is None else [keys.get(output) or parse_ref(output) for output in outputs]
+    return [top_level(name, model.graph.nodes) or name for name, _ in refs or infer_outputs(model.graph, set())]
+
+
+def _reach(graph: GraphDef, nodes: Iterable[Node]) -> Iterator[Node]:
+    """`nodes`, and every node of every function that they name."""
+    pending, seen = list(nodes), set()
+    while pending:
+        yield (node := pending.pop())
+        for callee in node.functions():
+            if callee not in seen:
+                seen.add(callee)
+                body = callee if isinstance(callee, Function) else graph.function(callee.name)
+                pending += body.nodes.values()
+
+
+def _is_hazard(node: Node) -> bool:
+    if node.op == "PrintV2":
+        return str(node.attrs["output_stream"]).startswith("file:")
+    if node.op in ("DecodeProtoV2", "EncodeProto"):
+        return not node.attrs["descriptor_source"].startswith(("local://", "bytes://"))
+    return bool(_HAZARD.search(node.op)) and node.op not in ("ShardedFilename", "ShardedFilespec")
+
+
+def _reads_own(node: Node, setup: dict[str, Node], model: Model) -> bool:
+    if node.op == "RestoreV2":
+        fed = parse_ref(model.meta.saver_def.filename_tensor_name)
+        return model.checkpoint is not None and _copied_from(node.inputs[0], setup) == fed[0]
+    paths = asset_paths(model)
+    for name in _file_names(node.inputs[1], setup):
+        if name not in paths or model.folder is None:
+            return False
+        try:
+            file_inside(model.folder, paths[name], what="asset")
+        except InvalidModel:
+            return False
+    return True
+
+
+def _copied_from(ref: Ref, setup: dict[str, Node]) -> str:
+    node = setup[ref[0]]
+    while node.op in ("Identity", "IdentityN") and ref[1] < len(node.inputs):
+        ref = node.inputs[ref[1]]
+        node = setup[ref[0]]
+    return node.name
+
+
+def _file_names(ref: Ref, setup: dict[str, Node]) -> list[str]:
+    """The nodes that a file's name may come from. TF2 passes it through a variable."""
+    source = setup[_copied_from(ref, setup)]
+    if source.op != "ReadVariableOp" or (key := resource_key(source_of(source.inputs[0], setup)[0])) is None:
+        return [source.name]
+    users = [
+        node
+        for node in setup.values()
+        if node.op not in ("ReadVariableOp", "Identity", "IdentityN")
+        and any(resource_key(source_of(operand, setup)[0]) == key for operand in node.inputs)
+    ]
+    return [_copied_from(n.inputs[1], setup) if n.op == "AssignVariableOp" else n.name for n in users] or [source.name]
