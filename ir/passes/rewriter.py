@@ -4,15 +4,56 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Error
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.types import TensorType
-from graphferry.ir.value import Value
+from graphferry.ir.value import RankUnknown, Value
 
 Replacement = Value | Sequence[Value | None] | None
 Rewrite = Callable[[Builder, Node], Replacement]
+F = TypeVar("F", bound=Rewrite)
+ANY_OP = "*"
+
+
+class Rules:
+    """A named set of rewrites, by the op that each starts from. The first that fires wins."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._by_op: dict[str, list[Rewrite]] = {}
+
+    def rule(self, *ops: str) -> Callable[[F], F]:
+        def decorate(function: F) -> F:
+            for op in ops:
+                self._by_op.setdefault(op, []).append(function)
+            return function
+
+        return decorate
+
+    def __call__(self, b: Builder, node: Node) -> Replacement:
+        for function in self._by_op.get(node.op) or self._by_op.get(ANY_OP, ()):
+            try:
+                replacement = function(b, node)
+            except RankUnknown:  # a rewrite is optional, so it holds back
+                continue
+            if replacement is not None:
+                return replacement
+        return None
+
+
+def apply(graph: Graph, *sets: Rules) -> None:
+    """Rewrite with several sets at once, so that each sees what the others leave."""
+
+    def first(b: Builder, node: Node) -> Replacement:
+        for rules in sets:
+            if (replacement := rules(b, node)) is not None:
+                return replacement
+        return None
+
+    rewrite(graph, " + ".join(rules.name for rules in sets), first)
 
 
 def rewrite(graph: Graph, name: str, rule: Rewrite) -> None:
