@@ -1,0 +1,129 @@
+"""Quantisation, real and simulated.
+
+These are arithmetic in TensorFlow's order. QuantizeLinear divides where TensorFlow multiplies and rounds ties
+another way, so it would put some values on a neighbouring level.
+"""
+
+import ml_dtypes
+import numpy as np
+
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import FLOAT32, FLOAT64, DType
+from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.registry import from_tf
+from graphferry.mappings.from_tf.rounding import round_half_away, round_half_up
+
+
+@from_tf("FakeQuantWithMinMaxArgs")
+def fake_quantize_fixed(b: Builder, x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
+    return fake_quantize(b, x, b.constant(min), b.constant(max), num_bits=num_bits, narrow_range=narrow_range)
+
+
+@from_tf("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(
+    b: Builder, x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool, op: str = ""
+) -> Value:
+    first, last = int(narrow_range), 2**num_bits - 1
+    is_zero = b.Equal(low, 0) & b.Equal(high, 0)  # then so is the result
+    span = b.Where(is_zero, 1, high - low)
+    step, density = span / (last - first), (last - first) / span
+    zero_level = round_half_up(b, b.Clip(first - low / step, first, last))
+    low, high = (first - zero_level) * step, (last - zero_level) * step
+    shifted = _clamp(b, x, low, high) - low
+    levels = shifted / step if op == "FakeQuantWithMinMaxVars" else shifted * density
+    return b.Floor(levels - b.Floor(0.5 - low * density) + 0.5) * b.Where(is_zero, 0, step)
+
+
+@from_tf("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    b: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    bits: Value | None = None,
+    *,
+    signed_input: bool,
+    range_given: bool,
+    narrow_range: bool,
+    axis: int,
+    num_bits: int = 0,
+    round_mode: str = "HALF_TO_EVEN",
+) -> Value:
+    count = b.Pow(b.constant(2, FLOAT64), b.cast(b.constant(num_bits) if bits is None else bits, FLOAT64))
+    ends = (int(narrow_range) - count / 2, count / 2 - 1) if signed_input else (b.constant(0, FLOAT64), count - 1)
+    first, last = (b.cast(end, x.dtype) for end in ends)
+    if range_given:
+        low, high = _along(b, low, x, axis), _along(b, high, x, axis)
+    else:
+        others = None if axis == -1 else [other for other in range(x.rank) if other != axis]
+        low, high = (x, x) if others == [] else (b.ReduceMin(x, others), b.ReduceMax(x, others))
+    from_low, from_high = _density(b, first, low), _density(b, last, high)
+    is_set_by_low = from_low < from_high
+    step = b.Where(is_set_by_low, low / first, high / last)
+    if range_given:
+        x = _clamp(b, x, b.Where(is_set_by_low, low, first * step), b.Where(is_set_by_low, last * step, high))
+    levels = x * b.Min(from_low, from_high)
+    return (b.Round(levels) if round_mode == "HALF_TO_EVEN" else round_half_up(b, levels)) * step
+
+
+@from_tf("QuantizeV2")
+def quantize(
+    b: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    T: DType,
+    mode: str,
+    round_mode: str,
+    narrow_range: bool,
+    axis: int,
+    ensure_minimum_range: float,
+) -> list[Value]:
+    first, last = int(np.iinfo(T).min), int(np.iinfo(T).max)
+    least_span = b.Max(b.Abs(low), b.Abs(high), 1) * ensure_minimum_range
+    low = b.Min(low, 0)
+    high = b.Max(high, low + least_span, 0)
+    if mode == "SCALED":
+        ends = b.constant(first + narrow_range, FLOAT32), b.constant(last, FLOAT32)
+        density = b.Min(_density(b, ends[0], low), _density(b, ends[1], high))
+        low, high = ends[0] / density, ends[1] / density
+    else:
+        density = b.cast((last - first) / b.cast(high - low, FLOAT64), FLOAT32)
+    bottom, top, density = (_along(b, value, x, axis) for value in (low, high, density))
+    if mode == "MIN_FIRST":
+        levels = round_half_away(b, x * density) - (round_half_away(b, bottom * density) - first)
+    elif mode == "MIN_COMBINED":
+        levels = (_clamp(b, x, bottom, top) - bottom) * density
+        levels = round_half_away(b, levels + first) if first else b.Floor(levels + 0.5)
+    else:
+        levels = _clamp(b, x, bottom, top) * density
+        levels = b.Round(levels) if round_mode == "HALF_TO_EVEN" else round_half_away(b, levels)
+    return [b.cast(b.Clip(levels, first, min(last, 2**31 - 128)), T), low, high]  # the last float32 that int32 holds
+
+
+@from_tf("Dequantize")
+def dequantize(
+    b: Builder, x: Value, low: Value, high: Value, *, mode: str, narrow_range: bool, axis: int, dtype: DType
+) -> Value:
+    first, last = int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max)
+    levels, low, high = b.cast(x, FLOAT32), _along(b, low, x, axis), _along(b, high, x, axis)
+    if mode == "SCALED":
+        return b.cast(levels * (b.Max(low / (first + narrow_range), high / last) if first else high / last), dtype)
+    step = (high - low) / (last - first)
+    if mode == "MIN_FIRST":
+        low = b.Where(b.Equal(step, 0), low, round_half_away(b, low / step) * step)
+    return b.cast((levels - first) * step + low, dtype)
+
+
+def _clamp(b: Builder, x: Value, low: Value, high: Value) -> Value:
+    return b.Max(b.Min(x, high), low)
+
+
+def _along(b: Builder, per_slice: Value, x: Value, axis: int) -> Value:
+    return per_slice if axis == -1 else b.reshape(per_slice, [-1] + [1] * (x.rank - axis - 1))
+
+
+def _density(b: Builder, level: Value, bound: Value) -> Value:
+    """The most levels per unit at which `bound` does not pass `level`."""
+    return b.Where(level * bound > 0, level / bound, float(ml_dtypes.finfo(bound.dtype).max))
