@@ -127,6 +127,16 @@ def gelu(b: Builder, x: Value, *, approximate: str) -> Value:
     return b.cast(wide * 0.5 * (step + 1), x.dtype)
 
 
+@decomposition("GeGLU")
+def geglu(b: Builder, gate: Value, x: Value, *, approximate: str) -> Value:
+    return b.cast(b.Gelu(widened(b, gate), approximate=approximate) * widened(b, x), x.dtype)
+
+
+@decomposition("SwiGLU")
+def swiglu(b: Builder, gate: Value, x: Value, *, alpha: float) -> Value:
+    return b.cast(b.Swish(widened(b, gate), alpha=alpha) * widened(b, x), x.dtype)
+
+
 @infer("Softmax", "LogSoftmax", "Hardmax")
 def softmax_type(x: Value, *, axis: int) -> Type:
     axis_in(axis, x.rank)

@@ -1,4 +1,4 @@
-"""Conv and ConvTranspose, at any number of spatial dims."""
+"""Convolutions, at any number of spatial dims."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
+from graphferry.ir.ops.precision import widened
 from graphferry.ir.ops.windows import (
     Size,
     Window,
@@ -22,7 +23,9 @@ from graphferry.ir.ops.windows import (
     pad_spatially,
     per_axis,
     quotient,
+    size_of,
     sizes_of,
+    tap_positions,
     tap_slices,
     windows_of,
 )
@@ -101,6 +104,28 @@ def conv(b: Builder, x: Value, w: Value, bias: Value | None = None, *, group: in
     columns = b.reshape(patches, [batch, group, depth, math.prod(places)])
     y = b.reshape(w, [group, quotient(filters, group), depth]) @ columns
     return add_channel_bias(b, b.reshape(y, [batch, filters, *places]), bias)
+
+
+@decomposition("CausalConvWithState")
+def causal_conv(
+    b: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    dilation: int,
+    activation: str,
+) -> list[Value]:
+    if activation not in ("none", "silu", "swish"):
+        raise InvalidModel(f"CausalConvWithState has no activation {activation!r}")
+    window, length = Window(size_of(b, w, 2), dilation=dilation), size_of(b, x, 2)
+    history = pad_spatially(b, x, [(window.span - 1, 0)]) if past is None else b.Concat(past, x, axis=2)
+    # Unlike Conv, this takes an empty chunk and a dynamic number of channels.
+    taps = b.Gather(widened(b, history), tap_positions(b, window, length), axis=2)
+    y = b.Squeeze(widened(b, w) @ taps, [2])
+    y = add_channel_bias(b, y, bias and widened(b, bias))
+    return [b.cast(y if activation == "none" else b.Swish(y), x.dtype), b.narrow(history, 2, length)]
 
 
 def transposed_crops(

@@ -72,11 +72,11 @@ class Window(NamedTuple):
         return count
 
 
-def quotient(size: Size, divisor: int) -> Size:
+def quotient(size: Size, divisor: Size) -> Size:
     """`size // divisor`, for a size that is not negative."""
     if divisor == 1:
         return size
-    return size / divisor if isinstance(size, Value) else size // divisor
+    return size / divisor if isinstance(size, Value) or isinstance(divisor, Value) else size // divisor
 
 
 def at_least_zero(size: Size) -> Size:
@@ -152,6 +152,14 @@ def pad_spatially(b: Builder, x: Value, pairs: Sequence[tuple[Size, Size]], fill
 def tap_positions(b: Builder, window: Window, places: Size) -> Value:
     """Where each tap of the window falls in the padded axis, as int64 `[taps, places]`."""
     return b.Unsqueeze(b.arange(window.size) * window.dilation, [1]) + b.arange(places) * window.stride
+
+
+def tap_grids(b: Builder, windows: Sequence[Window], places: Sequence[Size]) -> Iterator[Value]:
+    """`tap_positions` for each axis, shaped to broadcast to `[*taps, *places]`."""
+    for axis, (window, count) in enumerate(zip(windows, places, strict=True)):
+        shape: list[Size] = [1] * (2 * len(windows))
+        shape[axis], shape[axis + len(windows)] = window.size, count
+        yield b.reshape(tap_positions(b, window, count), shape)
 
 
 def gather_taps(b: Builder, padded: Value, axis: int, window: Window) -> Value:
