@@ -4,10 +4,11 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT64
+from graphferry.ir.ops.windows import size_of
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.resizing import length_of
-from graphferry.mappings.from_tf.windows import ranked, size_of
+from graphferry.mappings.from_tf.windows import ranked
 
 BOX_COLORS = np.array(
     [

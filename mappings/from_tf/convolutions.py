@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import ShapeMismatch
+from graphferry.ir.ops.windows import Size, at_least_zero, quotient, sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.windows import Layout, Size, Window, at_least, fixed_size, quotient, ranked, sizes_of
-
-GPU_HINTS = ("use_cudnn_on_gpu",)
+from graphferry.mappings.from_tf.windows import Layout, Window, fixed_size, ranked
 
 
-@from_tf("Conv2D", "Conv3D", "DepthwiseConv2dNative", ignores=GPU_HINTS)
+@from_tf("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def convolution(
     b: Builder,
     x: Value,
@@ -59,7 +58,6 @@ def convolution_of_any_rank(
     "Conv3DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
-    ignores=GPU_HINTS,
 )
 def transposed_convolution(
     b: Builder,
@@ -92,7 +90,6 @@ def transposed_convolution(
     "Conv3DBackpropFilter",
     "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter",
-    ignores=GPU_HINTS,
 )
 def filter_gradient(
     b: Builder,
@@ -141,7 +138,7 @@ def spread(b: Builder, x: Value, weights: Value, groups: int, window: Window, si
     surplus = [(n - 1) * stride + extent - size for (n, stride, extent), size in zip(steps, sizes, strict=True)]
     count = len(sizes)
     if window.fixed_pads is None:
-        starts = [quotient(at_least(b, total, 0), 2) for total in surplus]
+        starts = [quotient(at_least_zero(total), 2) for total in surplus]
     else:
         starts = list(window.fixed_pads[:count])
     known = b.vector([*starts, *(total - start for total, start in zip(surplus, starts, strict=True))]).ints()

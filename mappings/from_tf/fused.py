@@ -40,7 +40,7 @@ def fused_matmul(
     return _apply(b, product, args, Layout(2), fused_ops, 0, leakyrelu_alpha)
 
 
-@from_tf("_FusedConv2D", ignores=("num_args", "use_cudnn_on_gpu"))
+@from_tf("_FusedConv2D", ignores=("num_args",))
 def fused_convolution(
     b: Builder,
     x: Value,

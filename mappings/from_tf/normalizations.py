@@ -1,9 +1,10 @@
 """Batch normalisation and local response normalisation."""
 
 from graphferry.ir.builder import Builder
+from graphferry.ir.ops.windows import size_of
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.windows import Layout, ranked, size_of
+from graphferry.mappings.from_tf.windows import Layout, ranked
 
 
 @from_tf("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

@@ -6,10 +6,11 @@ import ml_dtypes
 
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
+from graphferry.ir.ops.windows import sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.windows import Layout, ranked, sizes_of
+from graphferry.mappings.from_tf.windows import Layout, ranked
 
 
 @from_tf("DepthToSpace", "SpaceToDepth")

@@ -5,11 +5,12 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64, DType
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.ops.windows import quotient, size_of, sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.convolutions import elements_of, spread
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.windows import Layout, Window, quotient, ranked, size_of, sizes_of
+from graphferry.mappings.from_tf.windows import Layout, Window, ranked
 
 CONSTANT_WINDOW = "ksize and strides must be constants"
 

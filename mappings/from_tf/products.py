@@ -3,8 +3,9 @@
 import string
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT32, DType, is_complex
+from graphferry.ir.dtypes import FLOAT32, DType
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.ops.matrix_steps import adjoint
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.windows import ranked
@@ -12,11 +13,7 @@ from graphferry.mappings.from_tf.windows import ranked
 ELLIPSIS = "..."
 
 
-def adjoint(b: Builder, x: Value) -> Value:
-    return b.move_axis(b.Conj(x) if is_complex(x.dtype) else x, -1, -2)
-
-
-@from_tf("MatMul", ignores=("grad_a", "grad_b"))
+@from_tf("MatMul")
 def matmul(b: Builder, x: Value, y: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
     x, y = ranked(b, x, 2), ranked(b, y, 2)
     return (b.move_axis(x, 0, 1) if transpose_a else x) @ (b.move_axis(y, 0, 1) if transpose_b else y)
@@ -27,7 +24,7 @@ def mostly_zero_matmul(b: Builder, x: Value, y: Value, *, transpose_a: bool, tra
     return matmul(b, b.cast(x, FLOAT32), b.cast(y, FLOAT32), transpose_a=transpose_a, transpose_b=transpose_b)
 
 
-@from_tf("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", ignores=("grad_x", "grad_y"))
+@from_tf("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul(b: Builder, x: Value, y: Value, *, adj_x: bool, adj_y: bool, Tout: DType | None = None) -> Value:
     if Tout is not None:
         x, y = b.cast(x, Tout), b.cast(y, Tout)

@@ -6,9 +6,11 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from graphferry.ir.ops.matrix_steps import any_of
+from graphferry.ir.ops.windows import size_of, sizes_of
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.windows import ranked, size_of, sizes_of
+from graphferry.mappings.from_tf.windows import ranked
 
 LOWEST_SCORE = float(np.finfo(FLOAT32).min)
 
@@ -155,14 +157,11 @@ def _select_in_turn(
     """Take the best box, let `rescore(index, scores)` lower the rest, and repeat. Gives indices and scores."""
     positions = b.arange(size_of(b, scores, 0))
 
-    def any_of(mask: Value) -> Value:
-        return b.ReduceSum(b.cast(mask, INT64), keepdims=0) > 0
-
     def take(_turn: Value, _again: Value, current: Value, is_open: Value) -> list[Value]:
         # A negative score rises as it decays, but keeps its place in TensorFlow's queue.
         index = b.ArgMax(b.Where(is_open, b.Min(current, scores), -np.inf), keepdims=0)
         lowered = rescore(index, current)
         is_open = is_open & (lowered > floor) & ~b.Equal(positions, index)
-        return [any_of(is_open), lowered, is_open, b.cast(index, INT32), b.Gather(current, index)]
+        return [any_of(b, is_open), lowered, is_open, b.cast(index, INT32), b.Gather(current, index)]
 
-    return b.loop(b.cast(most, INT64), any_of(scores > floor), [scores, scores > floor], take)[2:]
+    return b.loop(b.cast(most, INT64), any_of(b, scores > floor), [scores, scores > floor], take)[2:]

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT64
 from graphferry.ir.errors import InvalidModel
+from graphferry.ir.ops.windows import size_of
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.resizing import length_of
 from graphferry.mappings.from_tf.rounding import round_half_away
-from graphferry.mappings.from_tf.windows import ranked, size_of
+from graphferry.mappings.from_tf.windows import ranked
 
 # Coordinates are float32, and broadcast to [batch, rows, columns].
 

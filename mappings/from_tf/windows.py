@@ -8,20 +8,12 @@ from typing import Any, TypeVar
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel, ShapeMismatch, Unsupported
+from graphferry.ir.ops import windows
+from graphferry.ir.ops.windows import Size, at_least_zero, size_of, sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 
 T = TypeVar("T")
-Size = int | Value
-
-
-def size_of(b: Builder, x: Value, axis: int) -> Size:
-    dim = x.shape[axis]
-    return dim if isinstance(dim, int) else b.dim(x, axis)
-
-
-def sizes_of(b: Builder, x: Value) -> list[Size]:
-    return [size_of(b, x, axis) for axis in range(x.rank)]
 
 
 def fixed_size(x: Value, axis: int, what: str) -> int:
@@ -29,15 +21,6 @@ def fixed_size(x: Value, axis: int, what: str) -> int:
     if not isinstance(dim, int):
         raise Unsupported(f"{what} must be fixed", remedy="Fix it with --shape NAME=DIMS, or shapes= in Python.")
     return dim
-
-
-def quotient(size: Size, divisor: int) -> Size:
-    """Of a size that is not negative."""
-    return size // divisor if isinstance(size, int) else size / divisor
-
-
-def at_least(b: Builder, size: Size, least: int) -> Size:
-    return max(size, least) if isinstance(size, int) else b.Max(size, least)
 
 
 def ranked(b: Builder, x: Value, rank: int) -> Value:
@@ -109,15 +92,16 @@ class Window:
     def extents(self) -> list[Size]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
-    def pads(self, b: Builder, sizes: Sequence[Size]) -> list[Size]:
+    def pads(self, sizes: Sequence[Size]) -> list[Size]:
         if self.fixed_pads is not None:
             return list(self.fixed_pads)
-        totals = [_same_padding(b, *axis) for axis in zip(sizes, self.extents, self.strides, strict=True)]
-        return [quotient(total, 2) for total in totals] + [quotient(total + 1, 2) for total in totals]
+        axes = zip(self.kernel, self.strides, self.dilations, sizes, strict=True)
+        pairs = [windows.Window(*axis, auto_pad="SAME_UPPER").pads(size) for *axis, size in axes]
+        return [pair[side] for side in (0, 1) for pair in pairs]
 
     def padding_attrs(self, b: Builder, x: Value) -> dict[str, Any] | None:
         """ONNX's attributes for the padding, if it has any that every runtime reads as TensorFlow does."""
-        pads = self.pads(b, sizes_of(b, x)[2:])
+        pads = self.pads(sizes_of(b, x)[2:])
         known = pads if all(isinstance(pad, int) for pad in pads) else b.vector(pads).ints()
         if known is not None:
             return {"pads": known}
@@ -125,7 +109,7 @@ class Window:
         return None if has_gaps or max(self.dilations) > 1 else {"auto_pad": "SAME_UPPER"}
 
     def pad(self, b: Builder, x: Value, fill: float | None = None, mode: str = "constant") -> Value:
-        pads, count = self.pads(b, sizes_of(b, x)[2:]), len(self.kernel)
+        pads, count = self.pads(sizes_of(b, x)[2:]), len(self.kernel)
         if all(pad == 0 for pad in pads):
             return x
         return b.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]], fill, mode=mode)
@@ -135,14 +119,7 @@ class Window:
         padded, count = self.pad(b, x, fill), len(self.kernel)
         for axis in reversed(range(count)):
             stop = size_of(b, padded, 2 + axis) - self.extents[axis] + 1
-            starts = b.Range(0, at_least(b, stop, 0), self.strides[axis])
+            starts = b.Range(0, at_least_zero(stop), self.strides[axis])
             taps = b.arange(self.kernel[axis]) * self.dilations[axis]
             padded = b.Gather(padded, b.Unsqueeze(starts, [1]) + taps, axis=2 + axis)
         return b.Transpose(padded, perm=[0, 1, *range(2, padded.rank, 2), *range(3, padded.rank, 2)])
-
-
-def _same_padding(b: Builder, size: Size, extent: Size, stride: int) -> Size:
-    if stride == 1 or extent == 1:
-        return extent - 1
-    total = quotient(size + (stride - 1), stride) * stride - size + extent - stride
-    return total if isinstance(extent, int) and extent >= stride else at_least(b, total, 0)
