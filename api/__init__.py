@@ -13,15 +13,16 @@ if TYPE_CHECKING:
     from graphferry.importer import import_graph
     from graphferry.ir.errors import Error
     from graphferry.ir.graph import Graph
-    from graphferry.verification.report import Report
+    from graphferry.verification.report import Mismatch, Report
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Graph", "Report", "convert", "export_graph", "import_graph", "run", "verify"]
+__all__ = ["Error", "Graph", "Mismatch", "Report", "convert", "export_graph", "import_graph", "run", "verify"]
 
 # Loaded on first use, so that `import graphferry` and `--help` stay instant.
 _HOMES = {
     "Error": "ir.errors",
     "Graph": "ir.graph",
+    "Mismatch": "verification.report",
     "Report": "verification.report",
     "convert": "conversion",
     "export_graph": "exporter",

@@ -251,3 +251,31 @@ def _spell(terms: Mapping[Monomial, int]) -> str:
         text = str(abs(factor)) if not name else name if abs(factor) == 1 else f"{abs(factor)}*{name}"
         parts.append((not name, name, f"{'-' if factor < 0 else '+'} {text}"))
     return " ".join(text for _, _, text in sorted(parts)).removeprefix("+ ")
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int | None:
+    """The dim's value given the `sizes` of symbols, or None if it uses another symbol."""
+    total = 0
+    for monomial, term in _terms(dim).items():
+        for atom in monomial:
+            size = _evaluate_atom(atom, sizes)
+            if size is None:
+                return None
+            term *= size
+        total += term
+    return total
+
+
+def _evaluate_atom(atom: Atom, sizes: Mapping[str, int]) -> int | None:
+    if not atom.function:
+        return sizes.get(atom.text)
+    arguments = [size for argument in atom.arguments if (size := evaluate(argument, sizes)) is not None]
+    if len(arguments) < len(atom.arguments):
+        return None
+    if atom.function == "floor":
+        return arguments[0] // arguments[1] if arguments[1] else None
+    return (
+        min(arguments)
+        if atom.function == "min" or (atom.function == "broadcast" and 0 in arguments)
+        else max(arguments)
+    )

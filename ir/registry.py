@@ -88,6 +88,12 @@ def definition(name: str) -> Op:
     return op
 
 
+def may_be_random(name: str) -> bool:
+    """Composites such as Dropout have no kernel to say so, but they have a seed."""
+    op = OPS.loaded().get(name)
+    return op is None or op.is_random or (op.schema is not None and "seed" in op.schema.attributes)
+
+
 def _register(slot: str, names: tuple[str, ...], **flags: bool) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for name in names:

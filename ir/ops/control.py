@@ -66,7 +66,8 @@ def loop_type(trips: Value | None, condition: Value | None, *initial: Value, bod
     turns: Dim = dims.unknown() if count is None else dims.maximum(count, 0)
     types = [restrict(parameter.type, known) for parameter in body.graph.inputs[2:]]
     for stacked in body.graph.results[1 + len(initial) :]:
-        each = restrict(stacked.type, known)
+        # With no turn taken, runtimes cannot know a dynamic size of what is stacked, and make it 0.
+        each = restrict(stacked.type, known if dims.is_nonnegative(turns - 1) else set())
         if not isinstance(each, TensorType):
             raise InvalidModel(f"a loop can stack tensors, but not {each}")
         types.append(tensor_type(each.dtype, None if each.shape is None else (turns, *each.shape)))

@@ -9,7 +9,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.evaluation import SMALL
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.passes.rewriter import Replacement, is_used, rewrite
-from graphferry.ir.registry import OPS
+from graphferry.ir.registry import may_be_random
 from graphferry.ir.value import Value
 
 
@@ -17,7 +17,6 @@ def merge_duplicates(graph: Graph) -> None:
     earliest: dict[Hashable, Node] = {}
     offered: set[Node] = set()
     constants: dict[Value, Hashable] = {}
-    ops = OPS.loaded()
 
     def input_key(value: Value | None) -> Hashable:
         # Weights that happen to be equal stay apart: fine-tuning must be able to move one alone.
@@ -29,7 +28,7 @@ def merge_duplicates(graph: Graph) -> None:
         return constants[value]
 
     def merge(b: Builder, node: Node) -> Replacement:
-        if node in offered or node.subgraphs or node.op not in ops or _may_be_random(node):
+        if node in offered or node.subgraphs or may_be_random(node.op):
             return None
         offered.add(node)  # a second offer could match a node that depends on this one
         attrs = tuple(sorted((name, _frozen(attr)) for name, attr in node.attrs.items()))
@@ -39,9 +38,6 @@ def merge_duplicates(graph: Graph) -> None:
             return twin.outputs
         earliest[key] = node
         return None
-
-    def _may_be_random(node: Node) -> bool:
-        return ops[node.op].is_random or "seed" in getattr(ops[node.op].schema, "attributes", ())
 
     rewrite(graph, "merge duplicates", merge)
 

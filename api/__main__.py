@@ -1,0 +1,3 @@
+from graphferry.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""`graphferry convert`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import graphferry
+from graphferry.cli.options import checking, editing, reading
+from graphferry.cli.output import DIFFERS, command, show
+from graphferry.cli.tf2onnx_flags import tf2onnx_flags, translate
+from graphferry.progress import progress_bar
+
+
+@command
+@click.argument("paths", nargs=-1, metavar="SOURCE TARGET")
+@reading
+@click.option("--all-signatures", is_flag=True, help="Convert each signature, to TARGET with its name added.")
+@editing
+@click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 18 up that suits the model]")
+@click.option("--optimize/--no-optimize", default=True, help="Simplify the graph.  [default: on]")
+@click.option("--verify/--no-verify", default=True, help="Check the written file against the source.  [default: on]")
+@checking
+@click.option("--keep", is_flag=True, help="Write TARGET even if its numbers differ.")
+@tf2onnx_flags
+def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **options: Any) -> None:
+    """Convert SOURCE, and check the written TARGET against it.
+
+    SOURCE is a SavedModel, a GraphDef, a TF1 checkpoint, a Keras file or an ONNX model.
+    TARGET's suffix gives its format: .onnx, .pb, .tflite, or none for a SavedModel.
+
+    tf2onnx's flags work too: --saved-model, --graphdef, --output, --inputs-as-nchw and so on.
+    """
+    source, target = translate(paths, options)
+    if all_signatures and options["signature"]:
+        raise click.UsageError("Give --signature or --all-signatures, not both.")
+    jobs = _by_signature(source, Path(target), options["tag"]) if all_signatures else {options["signature"]: target}
+    reports = []
+    for signature, path in jobs.items():
+        try:
+            with progress_bar():
+                reports.append(graphferry.convert(source, path, **options | {"signature": signature}))
+        except graphferry.Mismatch as mismatch:
+            reports.append(mismatch.report)
+        if not as_json:
+            click.echo(reports[-1])
+    if as_json:
+        show(None, [report.to_dict() for report in reports] if all_signatures else reports[0].to_dict(), as_json)
+    if any(report.verdict == "differs" for report in reports):
+        sys.exit(DIFFERS)
+
+
+def _by_signature(source: str, target: Path, tag: str | None) -> dict[str | None, str]:
+    from graphferry.importer.detection import detect
+    from graphferry.importer.tf.signatures import list_signatures
+
+    by_tag = list_signatures(detect(source))
+    names = by_tag.get(",".join(sorted((tag or "serve").split(",")))) or next(iter(by_tag.values()), [])
+    if not names:
+        raise graphferry.Error("the model has no signatures", file=source, remedy="Leave --all-signatures out.")
+    stems = [re.sub(r"[^\w-]", "_", name) for name in names]  # a model's text must not steer a path
+    if len({stem.lower() for stem in stems}) < len(stems):
+        stems = [f"{index}_{stem}" for index, stem in enumerate(stems)]
+    return {name: str(target.with_stem(f"{target.stem}_{stem}")) for name, stem in zip(names, stems, strict=True)}

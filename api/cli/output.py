@@ -1,0 +1,56 @@
+"""How commands print results and failures."""
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from graphferry.ir.errors import Error, printable
+
+FAILED, DIFFERS, INTERRUPTED = 1, 3, 130
+
+
+def show(text: object, data: Any, as_json: bool) -> None:
+    click.echo(json.dumps(data, indent=2) if as_json else str(text))
+
+
+def command(function: Callable[..., None]) -> click.Command:
+    """A command with `--json`, which it gets as `as_json`, and with failures that show no traceback."""
+
+    @functools.wraps(function)
+    def guarded(*, as_json: bool, **options: Any) -> None:
+        try:
+            function(as_json=as_json, **options)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except (click.ClickException, BrokenPipeError):
+            raise
+        except Exception as failure:
+            if os.environ.get("GRAPHFERRY_DEBUG"):
+                raise
+            error = as_error(failure)
+            if as_json:
+                fields = {"file": error.file, "node": error.node, "cause": error.cause, "remedy": error.remedy}
+                show(None, {"error": fields}, as_json=True)
+            click.echo(f"error: {error}", err=True)
+            sys.exit(FAILED)
+
+    flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    return click.command()(flag(guarded))
+
+
+def as_error(failure: Exception) -> Error:
+    if isinstance(failure, Error):
+        return failure
+    if isinstance(failure, OSError):
+        return Error(failure.strerror or str(failure), file=failure.filename)
+    if isinstance(failure, MemoryError):
+        return Error("out of memory")
+    return Error(
+        f"a bug in graphferry: {type(failure).__name__}: {printable(str(failure))}",
+        remedy="Please report it, with the traceback that GRAPHFERRY_DEBUG=1 shows.",
+    )

@@ -1,0 +1,133 @@
+"""Model files in their own runtimes. Each runtime is imported only when a session is opened."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphferry.ir import dtypes
+
+
+class Session(Protocol):
+    runtime: str  # its name and version
+    inputs: list[str]
+    outputs: list[str]
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]: ...
+
+
+def import_tensorflow() -> ModuleType:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # without it, a CPU runs no channels-first convolution
+    import tensorflow
+
+    return tensorflow
+
+
+class OnnxRuntimeSession:
+    def __init__(self, model: Path | bytes, provider: str = "CPUExecutionProvider") -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
+        self.runtime = f"ONNX Runtime {onnxruntime.__version__}"
+        self.inputs = [info.name for info in self._session.get_inputs()]
+        self.outputs = [info.name for info in self._session.get_outputs()]
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        return list(self._session.run(list(outputs), dict(feeds)))
+
+
+class TensorFlowSession:
+    """Loads a model as TensorFlow Serving does. A name is a key of the signature, or a tensor's name."""
+
+    def __init__(
+        self,
+        format: str,
+        model: Path | bytes,
+        is_text: bool = False,
+        tags: Sequence[str] = ("serve",),
+        signature: str | None = "serving_default",
+    ) -> None:
+        tensorflow = import_tensorflow()
+        self._tf = tf = tensorflow.compat.v1
+        self._session = tf.Session(graph=tf.Graph(), config=tf.ConfigProto(allow_soft_placement=True))
+        self.runtime = f"TensorFlow {tensorflow.__version__}"
+        with self._session.graph.as_default():
+            if format == "SavedModel":
+                assert isinstance(model, Path)
+                meta = tf.saved_model.load(self._session, list(tags), str(model.parent), clear_devices=True)
+            else:
+                meta = self._load_graph(format, model, is_text)
+        chosen = meta.signature_def.get(signature or "")
+        self._feeds, self._fetches = (_tensor_names(getattr(chosen, side, {})) for side in ("inputs", "outputs"))
+        placeholders = [op.outputs[0].name for op in self._session.graph.get_operations() if op.type == "Placeholder"]
+        self.inputs = list(self._feeds) if chosen else placeholders
+        self.outputs = list(self._fetches)
+
+    def _load_graph(self, format: str, model: Path | bytes, is_text: bool) -> Any:
+        from google.protobuf import text_format
+
+        tf, meta = self._tf, self._tf.MetaGraphDef()
+        message = meta if format == "MetaGraphDef" else meta.graph_def
+        data = model if isinstance(model, bytes) else model.read_bytes()
+        text_format.Parse(data.decode("utf-8-sig"), message) if is_text else message.ParseFromString(data)
+        if format == "MetaGraphDef":
+            assert isinstance(model, Path)
+            saver = tf.train.import_meta_graph(meta, clear_devices=True)
+            if saver is not None:
+                saver.restore(self._session, str(model.with_suffix("")))
+            self._session.run(tf.tables_initializer())
+            return meta
+        for node in meta.graph_def.node:
+            node.device = ""
+        tf.import_graph_def(meta.graph_def, name="")
+        # A frozen graph keeps the ops that fill its tables, but nothing says to run them.
+        operations = self._session.graph.get_operations()
+        self._session.run([op for op in operations if op.type.startswith(("InitializeTable", "LookupTableImport"))])
+        return meta
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        fed = {self._feeds.get(name, name): _as_bytes(feed) for name, feed in feeds.items()}
+        return list(map(_as_text, self._session.run([self._fetches.get(name, name) for name in outputs], fed)))
+
+
+class LiteSession:
+    def __init__(self, model: Path) -> None:
+        tensorflow = import_tensorflow()
+        self._runner = tensorflow.lite.Interpreter(str(model)).get_signature_runner()
+        self.runtime = f"TensorFlow Lite {tensorflow.__version__}"
+        self.inputs = list(self._runner.get_input_details())
+        self.outputs = list(self._runner.get_output_details())
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        results = self._runner(**{name: _as_bytes(feed) for name, feed in feeds.items()})
+        return [_as_text(results[name]) for name in outputs]
+
+
+def _tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
+    """A sparse or ragged tensor is given as its parts, named as the importer names them."""
+    names = {}
+    for key, info in infos.items():
+        if info.HasField("coo_sparse"):
+            parts = ("indices", "values", "dense_shape")
+            names |= {f"{key}_{part}": getattr(info.coo_sparse, f"{part}_tensor_name") for part in parts}
+        else:
+            components = {f"{key}_{index}": part.name for index, part in enumerate(info.composite_tensor.components)}
+            names |= components or {key: info.name}
+    return names
+
+
+def _as_bytes(feed: Any) -> Any:
+    if not isinstance(feed, np.ndarray) or feed.dtype != dtypes.STRING:
+        return feed
+    return np.array([dtypes.encode(word) for word in feed.flat], object).reshape(feed.shape)
+
+
+def _as_text(result: Any) -> Any:
+    array = np.array(result, object) if isinstance(result, bytes) else np.asarray(result)
+    return dtypes.as_strings(array) if array.dtype.kind in "OS" else array

@@ -1,0 +1,75 @@
+"""Changes to the names and layouts of a graph's inputs and outputs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from graphferry.ir.builder import Builder
+from graphferry.ir.errors import BadArgument, suggest
+from graphferry.ir.graph import Graph
+from graphferry.ir.value import Value
+
+
+@dataclass(frozen=True)
+class InterfaceEdits:
+    """Everything goes by the source's names, with or without `:0`."""
+
+    rename: Mapping[str, str] = field(default_factory=dict)
+    channels_first: Collection[str] = ()
+    channels_last: Collection[str] = ()
+
+    def name_of(self, name: str) -> str:
+        return self.rename.get(name) or self.rename.get(name.removesuffix(":0")) or name
+
+    def permutation(self, name: str, rank: int) -> list[int] | None:
+        """The order of the source's axes in the edited input or output."""
+        spellings = {name, name.removesuffix(":0")}
+        if not spellings.isdisjoint(self.channels_first):
+            return [0, rank - 1, *range(1, rank - 1)]
+        return None if spellings.isdisjoint(self.channels_last) else [0, *range(2, rank), 1]
+
+    def check(self, graph: Graph) -> None:
+        values = {str(value.name): value for value in (*graph.inputs, *graph.outputs)}
+        for name in (*self.rename, *self.channels_first, *self.channels_last):
+            value = values.get(name) or values.get(f"{name}:0")
+            if value is None:
+                raise BadArgument(f"{name!r} is neither an input nor an output", remedy=suggest(name, values))
+            if self.permutation(name, 3) and value.rank < 3:
+                raise BadArgument(f"{name!r} is {value.type}: it has no spatial axes to move channels past")
+        if both := set(self.channels_first) & set(self.channels_last):
+            raise BadArgument(f"{min(both)!r} cannot be both channels-first and channels-last")
+        for side in (graph.inputs, graph.outputs):
+            _refuse_repeats([self.name_of(str(value.name)) for value in side])
+
+    def applied_to(self, graph: Graph) -> Graph:
+        self.check(graph)
+        if not (self.rename or self.channels_first or self.channels_last):
+            return graph
+        edited = graph.copy()
+        inputs, outputs, results = edited.inputs, list(edited.outputs), edited.results
+        edited.inputs, edited.sink.inputs, edited.sink.outputs = [], [], []
+        with Builder(edited) as b:
+            arguments = {value: self._add_input(b, value) for value in inputs}
+            for output, result in zip(outputs, results, strict=True):
+                name, result = str(output.name), arguments.get(result, result)
+                perm = self.permutation(name, len(output.maybe_shape or ()))
+                b.output(self.name_of(name), result if perm is None else b.Transpose(result, perm=perm))
+        for old, new in arguments.items():
+            for user in list(old.users):
+                user.inputs = [new if value is old else value for value in user.inputs]
+                user.attach()
+        return edited
+
+    def _add_input(self, b: Builder, old: Value) -> Value:
+        name = str(old.name)
+        perm = self.permutation(name, len(old.maybe_shape or ()))
+        if perm is None:
+            old.name = self.name_of(name)
+            b.graph.inputs.append(old)
+            return old
+        moved = b.input(self.name_of(name), old.dtype, [old.shape[axis] for axis in perm])
+        return b.Transpose(moved, perm=[perm.index(axis) for axis in range(old.rank)])
+
+
+def _refuse_repeats(names: Sequence[str]) -> None:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise BadArgument(f"two values would be named {repeated[0]!r}")

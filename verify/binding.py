@@ -1,0 +1,71 @@
+"""Lets a target be run with the source's names and layouts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphferry.ir import dtypes
+from graphferry.ir.errors import BadArgument
+from graphferry.ir.graph import Graph
+from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.ir.types import TensorType
+from graphferry.ir.value import Value
+from graphferry.verification.runners import Runner
+
+
+class BoundTarget:
+    def __init__(
+        self,
+        runner: Runner,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        graph: Graph,
+        edits: InterfaceEdits,
+        *,
+        has_complex: bool,
+    ) -> None:
+        """`inputs` and `outputs` are the target's own. Without `has_complex`, it takes and gives real pairs."""
+        self.runtime = runner.runtime
+        self.notes: list[str] = []
+        self._runner, self._edits = runner, edits
+        self._inputs = self._match("input", graph.inputs, inputs)
+        self._outputs = self._match("output", graph.outputs, outputs)
+        paired = () if has_complex else (*graph.inputs, *graph.outputs)
+        self._pairs = {x.name for x in paired if isinstance(x.type, TensorType) and dtypes.is_complex(x.dtype)}
+
+    def _match(self, kind: str, values: Sequence[Value], offered: Sequence[str]) -> dict[str, str]:
+        """By name, with or without `:0`; then, if that leaves exactly one on each side, those two."""
+        stems = {name.removesuffix(":0"): name for name in offered}
+        wanted = {str(value.name): self._edits.name_of(str(value.name)) for value in values}
+        found = {own: x if x in offered else stems.get(x.removesuffix(":0")) for own, x in wanted.items()}
+        matched = {own: name for own, name in found.items() if name is not None}
+        missing = [own for own in wanted if own not in matched]
+        spare = [name for name in offered if name not in matched.values()]
+        if len(missing) == len(spare) == 1:
+            self.notes.append(f"The source's {kind} {missing[0]!r} is taken to be the target's {spare[0]!r}.")
+            return matched | {missing[0]: spare[0]}
+        if missing and (spare or kind == "output"):  # other converters drop the inputs that nothing uses
+            remedy = f"Its {kind}s are {', '.join(map(repr, offered))}. Pair them with --rename SOURCE=TARGET."
+            raise BadArgument(f"the target has no {kind} {wanted[missing[0]]!r}", remedy=remedy)
+        return matched
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        fed = {theirs: self._outward(name, feeds[name]) for name, theirs in self._inputs.items()}
+        results = self._runner.run(fed, [self._outputs[name] for name in outputs])
+        return list(map(self._inward, outputs, results))
+
+    def _outward(self, name: str, feed: Any) -> Any:
+        if not isinstance(feed, np.ndarray):
+            return feed
+        perm = self._edits.permutation(name, feed.ndim)
+        feed = feed if perm is None else np.ascontiguousarray(feed.transpose(perm))
+        return np.stack([feed.real, feed.imag], -1) if name in self._pairs else feed
+
+    def _inward(self, name: str, result: Any) -> Any:
+        if not isinstance(result, np.ndarray):
+            return result
+        if name in self._pairs and result.shape[-1:] == (2,) and result.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+            result = np.ascontiguousarray(result).view(f"c{2 * result.itemsize}")[..., 0]
+        perm = self._edits.permutation(name, result.ndim) if result.ndim >= 3 else None
+        return result if perm is None else result.transpose(np.argsort(perm))

@@ -1,0 +1,109 @@
+"""Runs the target on the source's trials, and judges each output."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphferry.ir import dims
+from graphferry.ir.graph import Graph
+from graphferry.ir.types import symbols_in
+from graphferry.ir.value import Value
+from graphferry.verification.comparison import (
+    Difference,
+    Tolerance,
+    compare,
+    is_inexact,
+    precisions,
+    type_difference,
+    widened,
+)
+from graphferry.verification.process import Rejected
+from graphferry.verification.report import OutputCheck
+from graphferry.verification.runners import Runner
+from graphferry.verification.trials import Trial
+
+_ASK_FOR_DATA = "Give realistic inputs with --data."
+
+
+class Judgement(NamedTuple):
+    outputs: list[OutputCheck]
+    notes: list[str]
+    failed: Trial | None  # the first on which the two differ
+
+
+def judge(graph: Graph, trials: Sequence[Trial], target: Runner, tolerance: Tolerance) -> Judgement:
+    names = [str(value.name) for value in graph.outputs]
+    narrowest = precisions(graph)
+    differences: dict[str, list[Difference]] = {name: [] for name in names}
+    failed: Trial | None = None
+    for trial in trials:
+        try:
+            results = target.run(trial.feeds, names)
+        except Rejected as error:
+            fault = f"{target.runtime} fails on inputs that the source accepts: {error.cause}"
+            return Judgement([OutputCheck(str(x.name), _spelt(x), None, fault) for x in graph.outputs], [], trial)
+        for name, value, got in zip(names, graph.results, results, strict=True):
+            if name in trial.random:
+                fault = _random_difference(graph, value, trial.expected[name], got)
+                differences[name] += [Difference(np.inf, fault)] if fault else []
+            else:
+                differences[name].append(compare(trial.expected[name], got, tolerance, narrowest.get(value)))
+        failed = failed or (trial if any(x.fault for each in differences.values() for x in each) else None)
+
+    outputs, notes = [], []
+    for name, output, value in zip(names, graph.outputs, graph.results, strict=True):
+        fault = next((x.fault for x in differences[name] if x.fault), None)
+        answers = [trial.expected[name] for trial in trials if name not in trial.random]
+        void = _why_void(name, answers)
+        weak = None if void or value.tensor is not None else _why_weak(name, answers, tolerance)
+        error = None if void and not fault else max(x.error for x in differences[name])
+        outputs.append(OutputCheck(name, _spelt(output), error, fault))
+        notes += [note] if not fault and (note := void or weak) else []
+    return Judgement(outputs, notes, failed)
+
+
+def _spelt(value: Value) -> str:
+    shape = value.maybe_shape
+    if shape is None:
+        return str(value.type)
+    plain = [dim if isinstance(dim, int) or (dim.atom and not dims.is_anonymous(dim)) else "?" for dim in shape]
+    return f"{str(value.type).partition('[')[0]}[{', '.join(map(str, plain))}]"
+
+
+def _random_difference(graph: Graph, value: Value, expected: Any, got: Any) -> str | None:
+    if not isinstance(expected, np.ndarray) or not isinstance(got, np.ndarray):
+        return None
+    given = set().union(*(symbols_in(each.type) for each in graph.inputs))
+    is_shape_fixed = value.maybe_shape is not None and symbols_in(value.type) <= given
+    is_alike = (expected.dtype, expected.ndim) == (got.dtype, got.ndim)
+    return None if is_alike and not is_shape_fixed else type_difference(expected, got)
+
+
+def _numbers(answers: Sequence[Any]) -> Any:
+    """All the elements of all the answers, or None if they are not numbers."""
+    if not all(isinstance(answer, np.ndarray) and answer.dtype != object for answer in answers):
+        return None
+    return np.concatenate([widened(answer).ravel() for answer in answers])
+
+
+def _why_void(name: str, answers: Sequence[Any]) -> str | None:
+    if not answers:
+        return f"{name!r} is random, so only its dtype and shape were compared."
+    numbers = _numbers(answers)
+    if numbers is not None and numbers.size and np.isnan(numbers).all():
+        return f"{name!r} is NaN throughout in the source, which proves nothing. {_ASK_FOR_DATA}"
+    return None
+
+
+def _why_weak(name: str, answers: Sequence[Any], tolerance: Tolerance) -> str | None:
+    numbers = _numbers(answers)
+    if numbers is None:
+        return None
+    if not numbers.size:
+        return f"The check of {name!r} is weak: it is empty in every sample. {_ASK_FOR_DATA}"
+    finite = numbers[np.isfinite(numbers)]
+    slack = tolerance.bounds(answers[0])[1] if is_inexact(answers[0].dtype) else 0
+    if numbers.size > 1 and np.abs(finite - finite[:1]).max(initial=0) <= slack:
+        return f"The check of {name!r} is weak: it is constant in the samples. {_ASK_FOR_DATA}"
+    return None

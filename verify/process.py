@@ -1,0 +1,82 @@
+"""A session in a subprocess."""
+
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+from graphferry.executor.sessions import Session
+from graphferry.ir.errors import Error
+
+TIMEOUT = 300.0  # seconds for a runtime to load a model, or to run it once
+_NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime"}
+_LONGEST_MESSAGE = 500
+
+
+class Rejected(Error):
+    """A runtime answered with an error."""
+
+
+class RuntimeLost(Error):
+    """A runtime crashed or hung."""
+
+
+class RuntimeProcess:
+    """Starts importing its framework at once, while the caller goes on working."""
+
+    def __init__(self, framework: str, timeout: float = TIMEOUT) -> None:
+        self.runtime = _NAMES.get(framework, framework)
+        self.inputs: list[str] = []
+        self.outputs: list[str] = []
+        self._timeout = timeout
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "graphferry.verification.worker", framework],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        self._thread = ThreadPoolExecutor(1)
+        self._opening: Future[Any] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._thread.shutdown(cancel_futures=True)
+        self._process.communicate()
+
+    def open(self, opener: Callable[..., Session], *arguments: Any) -> None:
+        """Start loading a model. `wait` tells how that went."""
+        self._opening = self._thread.submit(self._exchange, (opener, arguments))
+
+    def wait(self) -> None:
+        assert self._opening is not None
+        self.runtime, self.inputs, self.outputs = self._answer(self._opening)
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        return list(self._answer(self._thread.submit(self._exchange, (None, (dict(feeds), list(outputs))))))
+
+    def _exchange(self, request: object) -> Any:
+        assert self._process.stdin is not None and self._process.stdout is not None
+        pickle.dump(request, self._process.stdin)
+        self._process.stdin.flush()
+        return pickle.load(self._process.stdout)
+
+    def _answer(self, exchange: Future[Any]) -> Any:
+        try:
+            succeeded, answer = exchange.result(self._timeout)
+        except TimeoutError:
+            self._process.kill()
+            remedy = "If the model is that slow, raise --timeout."
+            raise RuntimeLost(f"{self.runtime} hung: no answer in {self._timeout:g} s", remedy=remedy) from None
+        except (EOFError, OSError, pickle.UnpicklingError):
+            code = self._process.wait()
+            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            raise RuntimeLost(f"{self.runtime} crashed ({cause})") from None
+        if not succeeded:
+            raise Rejected(" ".join(answer.split())[:_LONGEST_MESSAGE])
+        return answer

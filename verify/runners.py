@@ -1,0 +1,87 @@
+"""The two sides of a verification: a model in its framework's runtime, or failing that in our executor."""
+
+import importlib.util
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from graphferry.executor import run
+from graphferry.executor.sessions import LiteSession, OnnxRuntimeSession, TensorFlowSession
+from graphferry.importer.detection import Source, detect
+from graphferry.importer.tf.hazards import hazardous_ops
+from graphferry.importer.tf.model import open_model
+from graphferry.importer.tf.signatures import choose_signature
+from graphferry.ir.errors import Error, Unsupported
+from graphferry.ir.graph import Graph
+from graphferry.verification.process import Rejected, RuntimeProcess
+
+INSTALL_TENSORFLOW = "install graphferry's extra [tensorflow]"
+
+
+class Runner(Protocol):
+    runtime: str
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]: ...
+
+
+class ExecutorRunner:
+    """It shares the importer and the kernels with the conversion, so it can find a fault but not rule one out."""
+
+    runtime = "graphferry's executor"
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.inputs = [str(value.name) for value in graph.inputs]
+        self.outputs = [str(value.name) for value in graph.outputs]
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        try:
+            results = run(self._graph, feeds)
+        except Error as error:
+            raise Rejected(error.cause, node=error.node) from error
+        return [results[name] for name in outputs]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model for a runtime to load, and which part of it is to run."""
+
+    source: Source
+    tag: str | None = None
+    signature: str | None = None
+    outputs: Sequence[str] | None = None
+
+    def open_in(self, process: RuntimeProcess, *, trusted: bool) -> None:
+        source = self.source
+        content = source.path or source.live.SerializeToString()
+        if source.format == "ONNX":
+            process.open(OnnxRuntimeSession, content)
+            return
+        model = open_model(source, self.tag)
+        if not trusted and (hazards := hazardous_ops(model, self.signature, self.outputs)):
+            listed = ", ".join(f"{op} (node {nodes[0]!r})" for op, nodes in hazards.items())
+            raise Unsupported(
+                f"running it in TensorFlow would touch files, the network or Python, through {listed}",
+                file=source.path,
+                remedy="If you trust the model, pass --trust. To convert it without running it, pass --no-verify.",
+            )
+        tags, signature = list(model.meta.meta_info_def.tags), choose_signature(model, self.signature)
+        process.open(TensorFlowSession, source.format, content, source.is_text, tags, signature)
+
+
+def open_target(path: Path, process: RuntimeProcess, *, trusted: bool) -> None:
+    if is_lite(path):
+        process.open(LiteSession, path)
+    else:
+        ModelFile(detect(path)).open_in(process, trusted=trusted)
+
+
+def is_lite(path: Path) -> bool:
+    return path.suffix.lower() == ".tflite"
+
+
+def framework_for(is_onnx: bool) -> str | None:
+    """The module that runs a format, if it is installed."""
+    name = "onnxruntime" if is_onnx else "tensorflow"
+    return name if importlib.util.find_spec(name) else None

@@ -1,0 +1,163 @@
+"""Runs a source and a target side by side, and reaches a verdict."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from graphferry.importer import import_graph
+from graphferry.ir.errors import Error, InvalidModel, Unsupported
+from graphferry.ir.graph import Graph
+from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.verification.binding import BoundTarget
+from graphferry.verification.comparison import Tolerance
+from graphferry.verification.data import Data, read_samples
+from graphferry.verification.judging import Judgement, judge
+from graphferry.verification.process import Rejected, RuntimeLost, RuntimeProcess
+from graphferry.verification.report import Report, Verdict
+from graphferry.verification.runners import (
+    INSTALL_TENSORFLOW,
+    ExecutorRunner,
+    ModelFile,
+    Runner,
+    framework_for,
+    is_lite,
+    open_target,
+)
+from graphferry.verification.trials import Trial, TrialFinder
+
+_NOT_CONSULTED = "The source framework was not consulted"
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Data | None
+    tolerance: Tolerance
+    trusted: bool
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path  # where it lies now
+    label: str  # what the user calls it
+    edits: InterfaceEdits
+    tensors: Mapping[str, str] | None = None  # for a GraphDef that we wrote: the tensor of each input and output
+    is_beyond_runtime: bool = False  # it is valid, but asks for more than its runtime has
+
+
+class Verifier:
+    """Both runtimes start up as soon as this is entered, so that they do it during the conversion."""
+
+    def __init__(self, settings: Settings, *, source_is_onnx: bool, target_is_onnx: bool) -> None:
+        self._settings = settings
+        self._frameworks = (framework_for(source_is_onnx), framework_for(target_is_onnx))
+        self._target_is_onnx = target_is_onnx
+        self._stack = ExitStack()
+        self._notes: list[str] = []
+
+    def __enter__(self) -> Self:
+        self._source_process, self._target_process = (
+            self._stack.enter_context(RuntimeProcess(name, self._settings.timeout)) if name else None
+            for name in self._frameworks
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def load_source(self, model: ModelFile | None, graph: Graph) -> None:
+        """`model` is None when the source framework cannot compute what `graph` does."""
+        self._graph = graph
+        self._samples = None if self._settings.data is None else read_samples(self._settings.data, graph)
+        if self._source_process is None:
+            self._notes.append(f"{_NOT_CONSULTED}: TensorFlow is not installed. For a proof, {INSTALL_TENSORFLOW}.")
+        elif model is None:
+            self._notes.append(f"{_NOT_CONSULTED}: it cannot be fed the model's state.")
+            self._source_process = None
+        else:
+            model.open_in(self._source_process, trusted=self._settings.trusted)
+
+    def check(self, source_label: str, target: Target) -> Report:
+        try:
+            bound, is_native = self._open_target(target)
+        except Error as error:
+            error.locate(file=target.label)
+            raise
+        source = self._source_runner()
+        trials = self._trials(source)
+        if not trials:
+            return Report(source_label, target.label, "unchecked", notes=[*bound.notes, *self._notes])
+        try:
+            judgement = judge(self._graph, trials, bound, self._settings.tolerance)
+        except RuntimeLost as error:
+            error.locate(file=target.label)
+            raise
+        verdict = _verdict(judgement, is_proof=is_native and not isinstance(source, ExecutorRunner))
+        notes = [*bound.notes, *self._notes, *judgement.notes]
+        runtimes = (source.runtime, bound.runtime)
+        return Report(source_label, target.label, verdict, *runtimes, len(trials), judgement.outputs, notes)
+
+    def _source_runner(self) -> Runner:
+        if self._source_process is not None:
+            try:
+                self._source_process.wait()
+                return self._source_process
+            except (Rejected, RuntimeLost) as error:
+                self._notes.append(f"{_NOT_CONSULTED}: it cannot load the source: {error.cause}")
+        return ExecutorRunner(self._graph)
+
+    def _trials(self, source: Runner) -> list[Trial]:
+        finder = TrialFinder(self._graph, source)
+        try:
+            trials = finder.generated() if self._samples is None else finder.given(self._samples)
+        except RuntimeLost as error:
+            self._notes.append(f"On the source, {error.cause}. Try your own inputs, with --data.")
+            return []
+        if not trials and finder.rejection is not None:
+            names = ", ".join(repr(value.name) for value in self._graph.inputs)
+            self._notes.append(f"{source.runtime} rejects every generated sample: {finder.rejection.cause}")
+            self._notes.append(f"Give data for {names} with --data samples.npz.")
+        return trials
+
+    def _open_target(self, target: Target) -> tuple[BoundTarget, bool]:
+        """The target under the source's names, and whether its own runtime runs it."""
+        edits, tensors = target.edits, target.tensors or {}
+        if tensors:
+            own = [str(value.name) for value in (*self._graph.inputs, *self._graph.outputs)]
+            rename = {name: tensors[edits.name_of(name)] for name in own}
+            edits = InterfaceEdits(rename, edits.channels_first, edits.channels_last)
+        cut = [edits.name_of(str(value.name)) for value in self._graph.outputs]
+        runner = self._native_target(target) or self._imported_target(target, cut if tensors else None)
+        outputs = runner.outputs or [name if ":" in name else f"{name}:0" for name in cut]  # a GraphDef lists none
+        bound = BoundTarget(runner, runner.inputs, outputs, self._graph, edits, has_complex=not self._target_is_onnx)
+        return bound, isinstance(runner, RuntimeProcess)
+
+    def _native_target(self, target: Target) -> RuntimeProcess | None:
+        process = self._target_process
+        if process is None:
+            self._notes.append(f"The target was not run in TensorFlow. For a proof, {INSTALL_TENSORFLOW}.")
+            return None
+        open_target(target.path, process, trusted=self._settings.trusted)
+        try:
+            process.wait()
+        except Rejected as error:
+            if not target.is_beyond_runtime:
+                raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}") from None
+            self._notes.append(f"{process.runtime} cannot load the target: {error.cause}")
+            return None
+        return process
+
+    def _imported_target(self, target: Target, outputs: list[str] | None) -> ExecutorRunner:
+        if is_lite(target.path):
+            raise Unsupported("only TensorFlow can run a TFLite file", remedy=f"To check it, {INSTALL_TENSORFLOW}.")
+        return ExecutorRunner(import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))))
+
+
+def _verdict(judgement: Judgement, *, is_proof: bool) -> Verdict:
+    if judgement.failed is not None:
+        return "differs"
+    if any(output.max_error is None for output in judgement.outputs):
+        return "inconclusive"
+    return "verified" if is_proof else "consistent"

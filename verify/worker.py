@@ -1,0 +1,39 @@
+"""The process that a runtime lives in, so that its crash or hang is a finding and not the end of graphferry.
+
+It answers each request on its standard input with `(succeeded, answer)`. Only graphferry writes to these pipes.
+"""
+
+import contextlib
+import importlib
+import os
+import pickle
+import sys
+
+from graphferry.executor.sessions import Session, import_tensorflow
+
+
+def serve(framework: str) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a runtime prints must not land among the replies
+    with contextlib.suppress(Exception):  # this is only a head start: opening a session reports the failure
+        import_tensorflow() if framework == "tensorflow" else importlib.import_module(framework)
+    session: Session | None = None
+    while True:
+        try:
+            opener, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        try:
+            if opener is not None:
+                session = opener(*arguments)
+            assert session is not None
+            answer = (session.runtime, session.inputs, session.outputs) if opener else session.run(*arguments)
+            reply = pickle.dumps((True, answer))
+        except Exception as error:  # each runtime has its own classes
+            reply = pickle.dumps((False, str(getattr(error, "message", None) or error) or type(error).__name__))
+        replies.write(reply)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
