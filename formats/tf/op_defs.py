@@ -52,6 +52,7 @@ class OpDef:
     defaults: dict[str, Any]
     choices: dict[str, tuple[str, ...]]  # of the string attributes that are enumerations
     minimums: dict[str, int]  # of an int, or of the length of a list
+    is_stateful: bool
 
     @property
     def count_attrs(self) -> frozenset[str]:
@@ -73,6 +74,7 @@ def read_op_def(proto: Message) -> OpDef:
             if a.type == "string" and a.allowed_values.list.s
         },
         {attr.name: attr.minimum for attr in proto.attr if attr.has_minimum and attr.type.startswith(("int", "list"))},
+        proto.is_stateful,
     )
 
 

@@ -1,1 +1,1 @@
-"""IR ops as TensorFlow ops."""
+"""How each IR op becomes TensorFlow ops."""

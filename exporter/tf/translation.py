@@ -1,0 +1,58 @@
+"""IR to TensorFlow nodes."""
+
+from graphferry.formats.tf.object_graph_writer import Spec
+from graphferry.formats.tf.op_defs import op_def
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.graph import Graph
+from graphferry.ir.passes.legalize import legalize
+from graphferry.ir.passes.optimize import optimize
+from graphferry.ir.types import OptionalType, TensorType
+from graphferry.ir.value import Value
+from graphferry.mappings.to_tf.builder import TfBuilder
+from graphferry.mappings.to_tf.kernels import NATIVE
+from graphferry.mappings.to_tf.program import TfTensor, shape_of
+from graphferry.mappings.to_tf.registry import is_emitted, lower
+
+
+class Translation:
+    """A model as the function `main`, whose parameters and results match `inputs` and `outputs`."""
+
+    def __init__(self, source: Graph, *, optimizes: bool) -> None:
+        self.inputs = [_spec(value, "input") for value in source.inputs]
+        self.outputs = [_spec(value, "output") for value in source.outputs]
+        graph = _legalized(source.copy(), optimizes)
+        self.notes = graph.notes
+        builder = TfBuilder(op_def)
+        results = builder.translate(graph, [self._argument(builder, value) for value in graph.inputs])
+        self.main, self.weights = builder.root, builder.weights
+        self.main.shapes = {parameter: builder.shapes[parameter] for parameter in self.main.parameters}
+        self.main.results = [builder.Identity(result) for result in results]
+        for result, value in zip(self.main.results, graph.results, strict=True):
+            result.node.attrs["_output_shapes"] = [shape_of(value.type)]
+
+    def _argument(self, builder: TfBuilder, value: Value) -> TfTensor:
+        if not isinstance(value.type, OptionalType):
+            return builder.parameter(value.type)
+        self.notes.append(f"TensorFlow has no optional inputs, so {value.name!r} must always be given")
+        return builder.OptionalFromValue([builder.parameter(value.type.content)])
+
+
+def _legalized(graph: Graph, optimizes: bool) -> Graph:
+    if optimizes:
+        optimize(graph)
+    legalize(graph, is_emitted, "TensorFlow", lower)
+    if optimizes:  # cancels the transposes around channels-last ops, and folds those of weights
+        optimize(graph)
+        legalize(graph, is_emitted, "TensorFlow", lower)
+    return graph
+
+
+def _spec(value: Value, side: str) -> Spec:
+    type = value.type.content if side == "input" and isinstance(value.type, OptionalType) else value.type
+    if not isinstance(type, TensorType) or type.dtype not in NATIVE:
+        verb = "take" if side == "input" else "give"
+        raise Unsupported(
+            f"the {side} {value.name!r} is {type}, which a TensorFlow model cannot {verb}",
+            remedy=f"Cut the model at plain tensors with --{side}s.",
+        )
+    return Spec(str(value.name), type.dtype, shape_of(type))

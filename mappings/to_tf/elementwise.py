@@ -1,0 +1,129 @@
+"""Arithmetic, comparisons and logic."""
+
+import functools
+from collections.abc import Callable
+
+from graphferry.ir.dtypes import FLOAT64, INT64, is_integer
+from graphferry.ir.value import Value
+from graphferry.mappings.to_tf.broadcasting import aligned
+from graphferry.mappings.to_tf.builder import Operand, TfBuilder
+from graphferry.mappings.to_tf.kernels import UNSIGNED
+from graphferry.mappings.to_tf.program import TfTensor
+from graphferry.mappings.to_tf.registry import to_tf
+
+_SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Reciprocal Round"
+_SAME_NAME += " Sigmoid Sin Sinh Sqrt Tan Tanh Relu Softplus Softsign"
+UNARY = {op: op for op in _SAME_NAME.split()} | {"BitwiseNot": "Invert", "Not": "LogicalNot"}
+BINARY = {
+    "Add": "AddV2",
+    "And": "LogicalAnd",
+    "BitwiseAnd": "BitwiseAnd",
+    "BitwiseOr": "BitwiseOr",
+    "BitwiseXor": "BitwiseXor",
+    "Equal": "Equal",
+    "Greater": "Greater",
+    "GreaterOrEqual": "GreaterEqual",
+    "Less": "Less",
+    "LessOrEqual": "LessEqual",
+    "Max": "Maximum",
+    "Min": "Minimum",
+    "Mul": "Mul",
+    "Or": "LogicalOr",
+    "Sub": "Sub",
+    "Sum": "AddV2",
+    "Xor": "NotEqual",
+}
+
+
+def _unary(op: str) -> Callable[..., TfTensor]:
+    return lambda t, x: t.many(op, x)[0]
+
+
+def _binary(op: str) -> Callable[..., Operand]:
+    return lambda t, *inputs: functools.reduce(getattr(t, op), aligned(t, *inputs))
+
+
+for _op, _tf_op in UNARY.items():
+    to_tf(_op)(_unary(_tf_op))
+for _op, _tf_op in BINARY.items():
+    to_tf(_op)(_binary(_tf_op))
+
+
+def single_number(x: Value | None) -> float | None:
+    """The content of a constant scalar."""
+    content = x.constant() if x is not None and x.maybe_shape == () else None
+    return None if content is None else content.item()
+
+
+@to_tf("Identity")
+def identity(t: TfBuilder, x: Value) -> Value:
+    return x
+
+
+@to_tf("Abs")
+def absolute(t: TfBuilder, x: Value) -> Operand:
+    return x if x.dtype in UNSIGNED else t.Abs(x)
+
+
+@to_tf("Sign")
+def sign(t: TfBuilder, x: Value) -> TfTensor:
+    return t.Minimum(x, 1) if x.dtype in UNSIGNED else t.Sign(x)
+
+
+@to_tf("IsNaN")
+def is_nan(t: TfBuilder, x: Value) -> TfTensor:
+    return t.IsNan(x)
+
+
+@to_tf("IsInf", when=lambda node: bool(node.attrs["detect_negative"] and node.attrs["detect_positive"]))
+def is_inf(t: TfBuilder, x: Value) -> TfTensor:
+    return t.IsInf(x)
+
+
+@to_tf("Div")
+def divide(t: TfBuilder, x: Value, y: Value) -> TfTensor:
+    return (t.TruncateDiv if is_integer(x.dtype) else t.RealDiv)(*aligned(t, x, y))
+
+
+@to_tf("Mod")
+def modulo(t: TfBuilder, x: Value, y: Value, *, fmod: int) -> TfTensor:
+    return (t.TruncateMod if fmod and x.dtype not in UNSIGNED else t.FloorMod)(*aligned(t, x, y))
+
+
+@to_tf("Pow")
+def power(t: TfBuilder, x: Value, exponent: Value) -> TfTensor:
+    if single_number(exponent) == 2:
+        return t.Square(x)
+    base, times = aligned(t, x, exponent)
+    if not is_integer(x.dtype):
+        return t.Pow(base, times)
+    if not is_integer(exponent.dtype):
+        return t.cast(t.Pow(t.cast(base, FLOAT64), times), x.dtype)
+    # TensorFlow refuses negative exponents. They truncate to zero, except on 1 and -1.
+    times = t.cast(times, INT64)
+    vanishes = t.LogicalAnd(t.Less(times, 0), t.NotEqual(t.Abs(t.cast(base, INT64)), 1))
+    return t.SelectV2(vanishes, 0, t.cast(t.Pow(t.cast(base, INT64), t.Abs(times)), x.dtype))
+
+
+@to_tf("BitShift")
+def bit_shift(t: TfBuilder, x: Value, amount: Value, *, direction: str) -> TfTensor:
+    """TensorFlow clamps the amount to the width; in ONNX all the bits leave."""
+    operand, by = aligned(t, x, amount)
+    width = 8 * x.dtype.itemsize
+    shifted = (t.LeftShift if direction == "LEFT" else t.RightShift)(operand, by)
+    is_signed_fill = direction == "RIGHT" and x.dtype not in UNSIGNED
+    emptied = t.RightShift(operand, width - 1) if is_signed_fill else 0
+    return t.SelectV2(t.LogicalAnd(t.GreaterEqual(by, 0), t.Less(by, width)), shifted, emptied)
+
+
+@to_tf("Where")
+def where(t: TfBuilder, condition: Value, x: Value, y: Value) -> TfTensor:
+    return t.SelectV2(*aligned(t, condition, x, y))
+
+
+@to_tf("Clip")
+def clip(t: TfBuilder, x: Value, low: Value | None = None, high: Value | None = None) -> Operand:
+    if single_number(low) == 0 and single_number(high) == 6:
+        return t.Relu6(x)
+    y = x if low is None else t.Maximum(x, t.scalar(low))
+    return y if high is None else t.Minimum(y, t.scalar(high))

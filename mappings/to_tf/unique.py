@@ -1,0 +1,43 @@
+"""Unique."""
+
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import BOOL, INT64, STRING
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.graph import Node
+from graphferry.ir.value import Value
+from graphferry.mappings.to_tf.builder import TfBuilder
+from graphferry.mappings.to_tf.program import TfTensor
+from graphferry.mappings.to_tf.registry import lowering, to_tf
+
+
+@to_tf("Unique", when=lambda node: not node.attrs["sorted"])
+def unique(t: TfBuilder, x: Value, *, axis: int | None = None) -> list[TfTensor]:
+    data = t.Reshape(x, [-1]) if axis is None else x
+    values, inverse, counts = t.many("UniqueWithCountsV2", data, [axis or 0], out_idx=INT64)
+    first = t.UnsortedSegmentMin(t.Range(0, t.Size(inverse, out_type=INT64), 1), inverse, t.Size(counts))
+    return [values, first, inverse, counts]
+
+
+def _ascending(b: Builder, keys: Value) -> Value:
+    """The order that sorts a vector, and keeps equal elements as they are."""
+    return b.many("TopK", keys, b.Shape(keys), largest=0, outputs=2)[1]
+
+
+def _row_order(b: Builder, rows: Value) -> Value:
+    """Sorting by each column in turn, from the last, sorts the rows as a dictionary would."""
+
+    def by_column(turn: Value, again: Value, order: Value) -> list[Value]:
+        return [again, b.Gather(order, _ascending(b, b.Gather(b.Gather(rows, -1 - turn, axis=1), order)))]
+
+    return b.loop(b.dim(rows, 1), None, [b.arange(b.dim(rows, 0))], by_column)[0]
+
+
+@lowering("Unique")
+def sorted_unique(b: Builder, x: Value, *, axis: int | None = None, node: Node) -> list[Value]:
+    if x.dtype == STRING:
+        raise Unsupported("TensorFlow cannot sort strings", remedy="Export the model with sorted=0.")
+    values, first, inverse, counts = b.many("Unique", x, axis=axis, sorted=0, outputs=4)
+    keys = b.cast(values, INT64) if x.dtype == BOOL else values
+    order = _ascending(b, keys) if keys.rank == 1 else _row_order(b, b.Flatten(b.move_axis(keys, axis or 0, 0)))
+    results = [b.Gather(values, order, axis=axis or 0), b.Gather(first, order)]
+    return [*results, b.Gather(_ascending(b, order), inverse), b.Gather(counts, order)][: len(node.outputs)]
