@@ -91,7 +91,8 @@ def _without_payloads(file: OpenFile, start: int, end: int, descriptor: Any, def
     for number, kind, value_start, value_end in fields(file, start, end):
         if value_end > end or depth > MAX_DEPTH:
             raise DecodeError("a field overruns its message")
-        if value_end - value_start >= LARGE and (field := descriptor.fields_by_number.get(number)):
+        is_large = kind == DELIMITED and value_end - value_start >= LARGE
+        if is_large and (field := descriptor.fields_by_number.get(number)):
             if field.full_name == deferred:
                 inner = _STAND_IN.pack(_MARK, value_start, value_end - value_start)
             elif field.message_type is not None:

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from graphferry.formats import wire
 from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile, refuse_lfs_pointer
+from graphferry.formats.tf.checkpoint_state import latest_checkpoint
 from graphferry.importer.foreign import refuse_foreign, require_keras_archive
 from graphferry.ir.errors import BadArgument, InvalidModel
 
@@ -96,6 +97,8 @@ def _detect_folder(folder: Path) -> Source:
     metas = [entry for entry in entries if entry.suffix == ".meta" and entry.is_file()]
     if len(metas) == 1:
         return _detect_file(metas[0])
+    if metas and Path(f"{latest_checkpoint(folder)}.meta") in metas:
+        return _detect_file(Path(f"{latest_checkpoint(folder)}.meta"))
     models = [e.name for e in entries if e.suffix.lower() in (".onnx", ".pb", ".pbtxt", ".meta", ".keras", ".h5")]
     models += [found.parent.name for found in sorted(folder.glob("*/saved_model.pb"))]
     remedy = f"Give one of the models in it: {', '.join(models[:10])}." if models else _FORMATS_READ

@@ -119,7 +119,7 @@ class GraphDef:
             if definition:
                 _check(definition, attrs, sum(text[:1] != "^" for text in proto.input))
         except Error as error:
-            error.locate(node=f"{proto.name} ({proto.op})")
+            error.locate(node=f"'{proto.name}' ({proto.op})")
             raise
         if proto.op == "Placeholder" and attrs["shape"] == () and self._producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
             attrs["shape"] = self.recorded_shape((proto.name, 0))

@@ -82,7 +82,7 @@ def top_level(name: str, nodes: dict[str, Node]) -> str | None:
     """The node of the main graph that is `name`, or the call that it is inside of."""
     if name in nodes:
         return name
-    prefixes = (name[:end] for end, char in enumerate(name) if char == "/")
+    prefixes = (name[:end] for end, char in enumerate(name[:1000]) if char == "/")
     return next((prefix for prefix in prefixes if prefix in nodes and nodes[prefix].op in CALLS), None)
 
 

@@ -11,13 +11,14 @@ from graphferry.importer.tf.model import Model
 from graphferry.importer.tf.program import Program
 from graphferry.importer.tf.signatures import Signature, choose_signature, read_signature
 from graphferry.importer.tf.store import ResourceStore
-from graphferry.importer.tf.translator import Outputs, Translator, dereferenced, fetch
+from graphferry.importer.tf.translator import Outputs, Translator
 from graphferry.importer.tf.unsupported import refuse_unmapped
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.resources import Variable
 
 
 def import_tensorflow(
@@ -77,12 +78,18 @@ class _Import:
             state = open_state(translator, boundary.schedule)
             translator.run(boundary.schedule.nodes.values(), values)
             for name, ref in zip(boundary.outputs, boundary.schedule.results, strict=True):
-                if ref[1] >= len(values[ref[0]]):
-                    raise BadArgument(f"the model has no tensor {name!r}, or only gradients use it")
-                result = dereferenced(fetch(values, ref))
-                if not isinstance(result, Value):
-                    raise Unsupported(f"{name!r} cannot be an output: it is a handle, not a tensor")
-                b.output(name, result)
+                output = b.output(name, _result(name, values[ref[0]], ref[1]))
+                if self.signature:  # it may know sizes that inference cannot tell
+                    output.refine(self.signature.shapes.get(self.signature.outputs.get(name, ref)) or None)
             if state:
                 (expose_state if self.state else drop_state)(translator, state)
         return b.graph
+
+
+def _result(name: str, outputs: Sequence[object], index: int) -> Value:
+    result = outputs[index] if index < len(outputs) else None
+    if result is None:
+        raise BadArgument(f"the model has no tensor {name!r}, or only gradients use it")
+    if not isinstance(result, Value | Variable):
+        raise Unsupported(f"{name!r} cannot be an output: it is a handle, not a tensor")
+    return result.value if isinstance(result, Variable) else result

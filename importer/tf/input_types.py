@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral
 
 from graphferry.formats.tf.dtypes import RESOURCE, VARIANT
 from graphferry.formats.tf.graph_def import GraphDef
@@ -38,6 +39,8 @@ def input_specs(
             shape = feed.producer.attrs["shape"]
         else:
             shape = graph.recorded_shape(feed.ref)
+            if shape is None and feed.producer.op.startswith("IteratorGetNext"):
+                shape = dict(enumerate(feed.producer.attrs["output_shapes"])).get(feed.ref[1])
             if (dtype is None or (shape is None and feed.name not in given)) and (inferred := upstream(feed)):
                 dtype, shape = inferred.dtype, _plain(inferred)
         if dtype is None or dtype in (RESOURCE, VARIANT):
@@ -74,15 +77,19 @@ def _plain(type: TensorType) -> Shape | None:
 
 def _pinned(name: str, declared: Shape | None, given: Sequence[int | str | None]) -> Sequence[int | str | None]:
     """`given` may fix or name what the model leaves open. None and -1 keep a dim as it is."""
-    dims = [None if dim is None or dim == -1 else dim if isinstance(dim, str) else int(dim) for dim in given]
-    if isinstance(given, str) or any(isinstance(dim, int) and dim < 0 for dim in dims):
+    if isinstance(given, str) or not all(map(_is_dim, given)):
         raise BadArgument(f"{given!r} is no shape for {name!r}", remedy="Give a list of sizes, names and None.")
+    dims = [None if dim is None or dim == -1 else dim if isinstance(dim, str) else int(dim) for dim in given]
     if declared is None:
         return dims
     pairs = list(zip(declared, dims, strict=False))
     if len(declared) != len(dims) or any(old is not None and new not in (None, old) for old, new in pairs):
         raise BadArgument(f"{name!r} has the shape {list(declared)}, which {list(given)} contradicts")
     return [old if new is None else new for old, new in pairs]
+
+
+def _is_dim(dim: object) -> bool:
+    return dim is None or (isinstance(dim, str) and dim != "") or (isinstance(dim, Integral) and int(dim) >= -1)
 
 
 def _named(input_name: str, dims: Sequence[int | str | None], taken: set[str]) -> Iterator[int | str]:

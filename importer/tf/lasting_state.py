@@ -2,7 +2,7 @@
 
 from graphferry.importer.tf.effects import resource_key
 from graphferry.importer.tf.program import Schedule
-from graphferry.importer.tf.translator import Translator
+from graphferry.importer.tf.translator import Outputs, Translator
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Origin
 from graphferry.ir.value import Value
@@ -16,8 +16,8 @@ def open_state(translator: Translator, schedule: Schedule) -> dict[Resource, lis
     for handle in reversed(schedule.written):
         if resource_key(handle):
             with b.at(Origin(handle.name, handle.op)):
-                operands = {name: node for name, _ in handle.inputs if (node := schedule.nodes.get(name))}
-                translator.run([*operands.values(), handle], outputs := {})
+                outputs: Outputs = {}
+                translator.run([*(schedule.nodes[name] for name, _ in handle.inputs), handle], outputs)
                 resources += outputs[handle.name]
     state = {}
     for resource in dict.fromkeys(resources):
@@ -28,9 +28,14 @@ def open_state(translator: Translator, schedule: Schedule) -> dict[Resource, lis
 
 
 def expose_state(translator: Translator, state: dict[Resource, list[Value]]) -> None:
+    graph = translator.b.graph
+    starts = {value for inputs in state.values() for value in inputs}
+    taken = {value.name for value in (*graph.inputs, *graph.outputs) if value not in starts}
     for resource, inputs in state.items():
         for start, end in zip(inputs, resource.read(), strict=True):
-            translator.b.output(f"{start.name}_next", end)
+            while start.name in taken or f"{start.name}_next" in taken:
+                start.name = f"{start.name}_state"
+            taken.update((start.name, translator.b.output(f"{start.name}_next", end).name))
 
 
 def drop_state(translator: Translator, state: dict[Resource, list[Value]]) -> None:

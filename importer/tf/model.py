@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphferry.formats.files import OpenFile
 from graphferry.formats.tf import schemas
+from graphferry.formats.tf.checkpoint_state import checkpoint_of
 from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.schemas import Message
 from graphferry.importer.detection import Source
@@ -33,7 +34,7 @@ def open_model(source: Source, tag: str | None = None) -> Model:
     if source.format == "SavedModel":
         meta, checkpoint = _tagged(proto, tag), folder / "variables" / "variables"
     else:
-        meta, checkpoint = proto, source.path.with_suffix("")
+        meta, checkpoint = proto, checkpoint_of(source.path)
     return Model(GraphDef(meta.graph_def, file, meta.meta_info_def.stripped_op_list.op), meta, folder, checkpoint)
 
 

@@ -17,7 +17,7 @@ def ancestors(nodes: Mapping[str, Node], roots: Iterable[str]) -> dict[str, Node
         for name in node.sources():
             if name not in seen:
                 if name not in nodes:
-                    raise InvalidModel(f"dangling input: there is no node {name!r}", node=f"{node.name} ({node.op})")
+                    raise InvalidModel(f"dangling input: there is no node {name!r}", node=f"'{node.name}' ({node.op})")
                 seen.add(name)
                 pending.append(name)
     return {name: node for name, node in nodes.items() if name in seen}
@@ -46,4 +46,4 @@ def topological(nodes: Mapping[str, Node]) -> list[Node]:
 def _cycle(path: list[str], name: str) -> InvalidModel:
     ring = path[path.index(name) :]
     shown = ring if len(ring) <= 6 else [*ring[:5], "..."]
-    return InvalidModel(f"the graph has a cycle: {' <- '.join([*shown, name])}", node=name)
+    return InvalidModel(f"the graph has a cycle: {' <- '.join([*shown, name])}")

@@ -16,6 +16,7 @@ CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 DEEPEST_CALL = 100
 MOST_INLINED_NODES = 2_000_000
 
+_LONGEST_NAME = 1000  # of an inlined node; call paths would otherwise multiply the size of the file
 _CALLERS = CALLS | LOOPS | BRANCHES
 
 
@@ -174,6 +175,7 @@ def _pruned(function: Function) -> Function:
 
 
 def _unique(name: str, taken: set[str]) -> str:
+    name = name[-_LONGEST_NAME:]
     candidate = name if name not in taken else f"{name}_{len(taken)}"
     while candidate in taken:
         candidate += "_"

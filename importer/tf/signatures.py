@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from graphferry.formats.tf.records import Ref, parse_ref
+from graphferry.formats.tf.records import Node, Ref, parse_ref
 from graphferry.formats.tf.schemas import Message
 from graphferry.formats.tf.tensors import Shape, read_shape
 from graphferry.importer.detection import Source
@@ -42,10 +42,19 @@ def choose_signature(model: Model, name: str | None) -> str | None:
 
 
 def read_signature(model: Model, name: str) -> Signature:
+    """Its inputs and outputs are unordered maps in the file, so their order is read off the graph."""
     proto = model.meta.signature_def[name]
     shapes: dict[Ref, Shape | None] = {}
     inputs, outputs = _tensors(proto.inputs, shapes), _tensors(proto.outputs, shapes)
-    rank = {name: position for position, name in enumerate(_input_order(model, inputs, outputs))}
+    producers = {node for node, _ in outputs.values()}
+    call = model.graph.nodes.get(producers.pop()) if len(producers) == 1 else None
+    order = list(model.graph.nodes)
+    if call is not None and call.op in CALLS:
+        if "signature_wrapper" in call.attrs["f"].name:
+            order = _declared_order(model, call, inputs) or order
+        else:
+            outputs = dict(sorted(outputs.items(), key=lambda item: item[1]))
+    rank = {node: position for position, node in enumerate(order)}
     return Signature(dict(sorted(inputs.items(), key=lambda item: rank.get(item[1][0], 0))), outputs, shapes)
 
 
@@ -75,20 +84,12 @@ def _tensors(infos: Message, shapes: dict[Ref, Shape | None]) -> dict[str, Ref]:
     return refs
 
 
-def _input_order(model: Model, inputs: dict[str, Ref], outputs: dict[str, Ref]) -> list[str]:
-    """The placeholders in the order that the author declared them.
-
-    A signature is an unordered map. TF2 wraps the author's function in one that takes its arguments sorted by name.
-    """
-    nodes = model.graph.nodes
-    call = nodes.get(next(iter(outputs.values()), ("", 0))[0])
-    if len(inputs) < 2:
-        return []
-    if call is not None and call.op in CALLS and "signature_wrapper" in call.attrs["f"].name:
-        wrapper = model.graph.function(call.attrs["f"].name)
-        given = {argument: name for argument, (name, _) in zip(wrapper.arguments, call.inputs, strict=False)}
-        for inner in wrapper.nodes.values():
-            order = [given[name] for name, _ in inner.inputs if name in given] if inner.op in CALLS else []
-            if {name for name, _ in inputs.values()} <= set(order):
-                return order
-    return list(nodes)
+def _declared_order(model: Model, call: Node, inputs: dict[str, Ref]) -> list[str]:
+    """The placeholders as the author's function takes them. TF2 wraps that in one that takes them sorted by name."""
+    wrapper = model.graph.function(call.attrs["f"].name)
+    given = {argument: name for argument, (name, _) in zip(wrapper.arguments, call.inputs, strict=False)}
+    for inner in wrapper.nodes.values():
+        order = [given[name] for name, _ in inner.inputs if name in given] if inner.op in CALLS else []
+        if {name for name, _ in inputs.values()} <= set(order):
+            return order
+    return []

@@ -3,6 +3,7 @@
 It is found as TensorFlow Serving finds it: by following the model's restore op, and then its init op.
 """
 
+import os
 import posixpath
 from collections.abc import Iterable
 from functools import cached_property, partial
@@ -60,6 +61,7 @@ class ResourceStore:
         path = name.require_constant("the name of a vocabulary file").item()
         if self._model.folder is None:
             raise Unsupported(f"a graph in memory cannot read the asset {path!r}", remedy="Give a SavedModel.")
+        path = path.removeprefix(f"{self._model.folder.resolve()}{os.sep}")
         file = OpenFile(file_inside(self._model.folder, path, what="asset"))
         refuse_lfs_pointer(file)
         return file.read(0, file.size)

@@ -64,7 +64,7 @@ class Translator:
             raise Unsupported(f"its functions expand to more than {MOST_INLINED_NODES:,} nodes")
         outputs: Outputs = {name: [x] for name, x in zip(schedule.arguments, arguments, strict=True)}
         self.run(schedule.nodes.values(), outputs, prefix)
-        return [fetch(outputs, ref) for ref in schedule.results]
+        return [_fetch(outputs, ref) for ref in schedule.results]
 
     def run(self, nodes: Iterable[Node], outputs: Outputs, prefix: str = "") -> None:
         """Add to `outputs` those of each node that is not there yet."""
@@ -73,7 +73,7 @@ class Translator:
                 continue
             name = prefix + node.name
             with self.b.at(Origin(name, node.op)):
-                results = outputs[node.name] = self.map(node, [fetch(outputs, ref) for ref in node.inputs], prefix)
+                results = outputs[node.name] = self.map(node, [_fetch(outputs, ref) for ref in node.inputs], prefix)
             for index, result in enumerate(results):
                 if isinstance(result, Value) and result.origin is None:
                     result.origin = f"{name}:{index}"
@@ -81,7 +81,7 @@ class Translator:
     def map(self, node: Node, inputs: list[Any], prefix: str = "") -> Sequence[Any]:
         op = node.op
         if op == "IdentityN":  # the ends of an inlined call have no attributes to go by
-            return [dereferenced(x) for x in inputs]
+            return [_dereferenced(x) for x in inputs]
         if op not in self._mappers:
             raise Unsupported(f"the op {op} is not supported") if op != ARGUMENT else InvalidModel("nothing feeds it")
         attrs = node.attrs
@@ -98,7 +98,7 @@ class Translator:
     def apply(self, op: str, inputs: list[Any], attrs: Attrs) -> list[Any]:
         definition = self.program.graph.op_def(op)
         if definition is None:
-            return self._mappers[op](self.b, op, [dereferenced(x) for x in inputs], attrs, ())
+            return self._mappers[op](self.b, op, [_dereferenced(x) for x in inputs], attrs, ())
         return self._mappers[op](self.b, op, _grouped(definition, inputs, attrs), attrs, _changed(definition, attrs))
 
     def _callable(self, node: Node, key: str, value: Any, prefix: str) -> Any:
@@ -110,7 +110,7 @@ class Translator:
         return InlinedFunction(self, value, prefix) if isinstance(value, Function) else value
 
 
-def fetch(outputs: Outputs, ref: Ref) -> Any:
+def _fetch(outputs: Outputs, ref: Ref) -> Any:
     if ref is UNUSED:
         return None
     results = outputs[ref[0]]
@@ -119,7 +119,7 @@ def fetch(outputs: Outputs, ref: Ref) -> Any:
     return results[ref[1]]
 
 
-def dereferenced(x: Any) -> Any:
+def _dereferenced(x: Any) -> Any:
     return x.value if isinstance(x, Variable) and x.is_ref else x
 
 
@@ -130,9 +130,9 @@ def _grouped(definition: OpDef, inputs: list[Any], attrs: Attrs) -> list[Any]:
     for arg in definition.inputs:
         if arg.is_list:
             items = inputs[position : (position := position + arg.count(attrs))]
-            grouped.append(items if keeps_refs else [dereferenced(x) for x in items])
+            grouped.append(items if keeps_refs else [_dereferenced(x) for x in items])
         else:
-            grouped.append(inputs[position] if arg.is_ref else dereferenced(inputs[position]))
+            grouped.append(inputs[position] if arg.is_ref else _dereferenced(inputs[position]))
             position += 1
     return grouped
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from graphferry.formats.tf.records import ARGUMENT, Node
+from graphferry.importer.tf.endpoints import PLACEHOLDERS
 from graphferry.ir.errors import Unsupported
 from graphferry.mappings.from_tf.registry import MAPPERS
 
@@ -28,7 +29,7 @@ def refuse_unmapped(nodes: Iterable[Node]) -> None:
     mappers = MAPPERS.loaded()
     ops: dict[str, list[str]] = {}
     for node in nodes:
-        if node.op not in mappers and node.op != ARGUMENT:
+        if node.op not in mappers and node.op != ARGUMENT and node.op not in PLACEHOLDERS:
             ops.setdefault(node.op, []).append(node.name)
     if ops:
         raise UnsupportedOps(ops) from None

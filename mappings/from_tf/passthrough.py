@@ -11,14 +11,14 @@ from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.resources import node_name
 
 
-@from_tf("Const", "HostConst")
+@from_tf("Const")
 def const(b: Builder, *, value: Tensor, dtype: DType) -> Value:
     if value.dtype != dtype:
         raise InvalidModel(f"its value is {value.dtype}, but its type is {dtype}")
     return b.constant(value, name=node_name(b) if is_float(dtype) else None)
 
 
-@from_tf("Placeholder", "PlaceholderV2")
+@from_tf("Placeholder")
 def unfed_placeholder(b: Builder, **_: Any) -> Value:
     """The model's inputs never get here."""
     raise InvalidModel("nothing can feed this placeholder, as it is inside a function or an initialiser")

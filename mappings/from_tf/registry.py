@@ -45,8 +45,3 @@ def from_tf(*ops: str, ignores: Collection[str] = (), limits: str = "") -> Calla
         return function
 
     return decorate
-
-
-def map_as(b: Builder, op: str, *inputs: Any, **attrs: Any) -> Any:
-    """The first output of another TensorFlow op. `attrs` must have all that its mapper names."""
-    return MAPPERS.loaded()[op](b, op, list(inputs), attrs, ())[0]

@@ -1,0 +1,72 @@
+"""Ops that reach files, the network or Python are found wherever a session would run them. None is run here."""
+
+import pytest
+
+from graphferry.formats.tf import schemas
+from graphferry.importer.detection import detect
+from graphferry.importer.tf.hazards import hazardous_ops
+from graphferry.importer.tf.model import open_model
+from harness.saved_models import v1
+from harness.tensorflow import tf
+
+
+def hazards(source, outputs=None):
+    return list(hazardous_ops(open_model(detect(source)), None, outputs))
+
+
+def test_saving_restoring_and_own_assets_are_harmless(everything):
+    assert hazards(everything) == []
+
+
+def test_only_what_the_outputs_run_counts(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder("float32", [], "x")
+        tf.negative(x, "harmless")
+        write = tf.function(lambda a: (tf.io.write_file(str(tmp_path / "written"), "text"), a)[1])
+        with tf.control_dependencies([tf.print(x, output_stream=f"file://{tmp_path}/log"), tf.print(x)]):
+            y = tf.cond(x > 0, lambda: write(x), lambda: x)
+        tf.identity(tf.numpy_function(abs, [y], "float32"), "y")
+    assert hazards(graph.as_graph_def(), ["harmless"]) == []
+    assert hazards(graph.as_graph_def(), ["y"]) == hazards(graph.as_graph_def()) == ["PrintV2", "PyFunc", "WriteFile"]
+
+
+def function_with(meta, op):
+    return next((f, node) for f in meta.graph_def.library.function for node in f.node_def if node.op == op)
+
+
+def write_on(op):
+    def edit(meta):
+        function, _ = function_with(meta, op)
+        function.node_def.add(name="extra", op="WriteFile", input=[function.signature.input_arg[0].name] * 2)
+
+    return edit
+
+
+def restore_elsewhere(meta):
+    _, restore = function_with(meta, "RestoreV2")
+    restore.input[0] = restore.input[1]
+
+
+def asset_elsewhere(meta):
+    meta.asset_file_def[0].filename = "../../words.txt"
+
+
+def asset_not_fed(meta):
+    del meta.asset_file_def[:]
+
+
+@pytest.mark.parametrize(
+    ("edit", "op"),
+    [
+        (write_on("RestoreV2"), "WriteFile"),
+        (write_on("LookupTableImportV2"), "WriteFile"),
+        (restore_elsewhere, "RestoreV2"),
+        (asset_elsewhere, "InitializeTableFromTextFileV2"),
+        (asset_not_fed, "InitializeTableFromTextFileV2"),
+    ],
+)
+def test_the_restore_and_init_graphs_count(own_copy, edit, op):
+    proto = schemas.parse("SavedModel", (own_copy / "saved_model.pb").read_bytes())
+    edit(proto.meta_graphs[0])
+    (own_copy / "saved_model.pb").write_bytes(proto.SerializeToString())
+    assert hazards(own_copy) == [op]
