@@ -5,11 +5,11 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.value import Value
+from graphferry.mappings.from_tf import gathers
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.resources import Variable
 from graphferry.mappings.from_tf.scatters import scatter_into, scatter_rows
 from graphferry.mappings.from_tf.slices import update_slice
-from graphferry.mappings.from_tf import gathers
 
 _KINDS = ("Update", "Add", "Sub", "Min", "Max")
 _REDUCTIONS = {"Update": "none", "Add": "add", "Sub": "add", "Min": "min", "Max": "max", "Mul": "mul"}
@@ -31,7 +31,9 @@ def scatter_nd(
     b: Builder, variable: Variable, indices: Value, updates: Value, *, op: str, bad_indices_policy: str
 ) -> Variable:
     tensor_op = "TensorScatter" + op.partition("ScatterNd")[2]
-    variable.value = scatter_into(b, variable.value, indices, updates, op=tensor_op, bad_indices_policy=bad_indices_policy)
+    variable.value = scatter_into(
+        b, variable.value, indices, updates, op=tensor_op, bad_indices_policy=bad_indices_policy
+    )
     return variable
 
 

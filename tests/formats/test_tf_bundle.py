@@ -38,7 +38,9 @@ def test_slices_across_shards(tmp_path):
     whole = np.arange(20000, dtype="float32").reshape(10000, 2)
     cuts = [(0, 64), (64, 8200), (8264, 1736)]
     parts = [str(save(tmp_path / f"p{s}", [("v", f"10000 2 {s},{n}:-", whole[s : s + n])])) for s, n in cuts]
-    tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=parts, destination_prefix=str(tmp_path / "c"), delete_old_dirs=False)
+    tf.raw_ops.MergeV2Checkpoints(
+        checkpoint_prefixes=parts, destination_prefix=str(tmp_path / "c"), delete_old_dirs=False
+    )
     bundle = Bundle(tmp_path / "c")
     np.testing.assert_array_equal(bundle.tensor("v").numpy(), whole)
     np.testing.assert_array_equal(bundle.part("v", "10000 2 64,8200:-").numpy(), whole[64:8264])

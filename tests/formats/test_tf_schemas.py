@@ -15,7 +15,10 @@ def test_schemas_have_not_drifted_from_tensorflow():
     if tf.__version__.split(".")[:2] != schemas.VERSIONS["tensorflow"].split(".")[:2]:
         pytest.fail(f"TensorFlow is now {tf.__version__}: run {SCRIPT.name}, and review the new ops and attributes")
     script = runpy.run_path(str(SCRIPT))
-    assert script["descriptors"]().SerializeToString(deterministic=True) == (schemas.FOLDER / "descriptors.binpb").read_bytes()
+    assert (
+        script["descriptors"]().SerializeToString(deterministic=True)
+        == (schemas.FOLDER / "descriptors.binpb").read_bytes()
+    )
     installed = {op.name: op.SerializeToString(deterministic=True) for op in script["op_list"]().op}
     shipped = {name: op.SerializeToString(deterministic=True) for name, op in op_protos().items()}
     # Which ops exist depends on the build, but their definitions do not.

@@ -36,7 +36,9 @@ def test_numbers_read_as_tensorflow_reads_them(name, values, shape):
 def test_strings_in_both_encodings():
     assert read(tf.make_tensor_proto([b"a", b"\xff"], shape=[3])).tolist() == ["a", "\udcff", "\udcff"]
     packed = from_text(r'dtype: DT_STRING tensor_shape { dim { size: 3 } } tensor_content: "\002\000\001abc"')
-    assert read(packed).tolist() == [word.decode() for word in tf.io.parse_tensor(packed.SerializeToString(), "string").numpy()]
+    assert read(packed).tolist() == [
+        word.decode() for word in tf.io.parse_tensor(packed.SerializeToString(), "string").numpy()
+    ]
 
 
 def test_no_values_mean_zeros():

@@ -17,7 +17,9 @@ def sibling(draw, name):
 
 
 def distinct_keys(draw, dtype):
-    return np.array(sorted(set(draw.array([draw.integer(1, 6)], dtype).tolist())), object if dtype == "string" else dtype)
+    return np.array(
+        sorted(set(draw.array([draw.integer(1, 6)], dtype).tolist())), object if dtype == "string" else dtype
+    )
 
 
 def look_up(draw, handle, key, default):
@@ -55,7 +57,10 @@ def mutable_table(draw):
 
     def entries():
         count = draw.integer(0, 6)
-        return {"keys": draw.operand(draw.array([count], key), static=()), "values": draw.tensor([count, *inner], value)}
+        return {
+            "keys": draw.operand(draw.array([count], key), static=()),
+            "values": draw.tensor([count, *inner], value),
+        }
 
     # An anonymous table starts empty in each call. Importing makes any other forget the last call too.
     start = [] if "Anonymous" in draw.op else [sibling(draw, "LookupTableImport")(table_handle=handle, **entries())]
@@ -79,8 +84,13 @@ test_mutable_v2 = case(
 
 @case("LookupTableExport", "LookupTableExportV2")
 def test_export(draw):
-    handle, keys = sibling(draw, "MutableHashTable")(key_dtype="int64", value_dtype="float32"), distinct_keys(draw, "int64")
-    with tf.control_dependencies([sibling(draw, "LookupTableImport")(table_handle=handle, keys=keys, values=draw.tensor(keys.shape))]):
+    handle, keys = (
+        sibling(draw, "MutableHashTable")(key_dtype="int64", value_dtype="float32"),
+        distinct_keys(draw, "int64"),
+    )
+    with tf.control_dependencies(
+        [sibling(draw, "LookupTableImport")(table_handle=handle, keys=keys, values=draw.tensor(keys.shape))]
+    ):
         keys, values = draw.call(handle, "int64", "float32")
     return tf.reduce_sum(tf.cast(keys, "float32") * values), tf.size(keys)  # their order is not defined
 
@@ -115,9 +125,13 @@ def test_vocabulary_files(version, key, value, options, tmp_path, monkeypatch):
     keys = np.array(["é", "b\t0\t-1e3", " c", "x"], object) if key == "string" else np.int64([0, 1, 2, 7])
     with tf.Graph().as_default() as graph, v1.Session() as session:
         handle = getattr(ops, f"HashTable{version}")(key_dtype=key, value_dtype=value)
-        session.run(getattr(ops, f"InitializeTableFromTextFile{version}")(table_handle=handle, filename="words.tsv", **options))
+        session.run(
+            getattr(ops, f"InitializeTableFromTextFile{version}")(table_handle=handle, filename="words.tsv", **options)
+        )
         find = getattr(ops, f"LookupTableFind{version}")
-        y = find(table_handle=handle, keys=v1.placeholder(key, [None], "x"), default_value=tf.zeros([], value), name="y")
+        y = find(
+            table_handle=handle, keys=v1.placeholder(key, [None], "x"), default_value=tf.zeros([], value), name="y"
+        )
         expected = session.run({"y:0": y}, {"x:0": keys})
     (tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
     assert_same(graphferry.run(graphferry.import_graph(tmp_path / "model.pb"), {"x:0": keys}), expected)

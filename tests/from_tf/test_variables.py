@@ -53,7 +53,9 @@ def test_count(draw):
 def test_temporary(draw):
     shape = draw.shape()
     ref = tf.raw_ops.Assign(ref=draw.call(shape, "float32", var_name="t"), value=draw.tensor(shape))
-    return tf.raw_ops.DestroyTemporaryVariable(ref=tf.raw_ops.AssignAdd(ref=ref, value=draw.tensor(shape)), var_name="t")
+    return tf.raw_ops.DestroyTemporaryVariable(
+        ref=tf.raw_ops.AssignAdd(ref=ref, value=draw.tensor(shape)), var_name="t"
+    )
 
 
 @case("ResourceGather")

@@ -23,7 +23,9 @@ def placeholder(name, shape=(2,)):
 
 
 def const(name, shape, content):
-    return node(name, "Const", dtype=FLOAT, value=f"tensor {{ dtype: DT_FLOAT tensor_shape {{ {dims(shape)} }} {content} }}")
+    return node(
+        name, "Const", dtype=FLOAT, value=f"tensor {{ dtype: DT_FLOAT tensor_shape {{ {dims(shape)} }} {content} }}"
+    )
 
 
 def function(name, *nodes, result):

@@ -46,7 +46,9 @@ def save_everything(folder):
     m.kernel = tf.Variable(np.arange(6, dtype="float32").reshape(3, 2) / 7, name="dense/kernel")
     m.labels = tf.Variable(["no", "yes"], name="labels")
     m.ids = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["one", "two"], [0.5, 2.0]), 1.0)
-    m.words = tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(str(folder / "words.txt"), "string", -2, "int64", -1), -1)
+    m.words = tf.lookup.StaticHashTable(
+        tf.lookup.TextFileInitializer(str(folder / "words.txt"), "string", -2, "int64", -1), -1
+    )
     bias = tf.constant([0.5, -0.5])
     dense = tf.function(lambda x: x @ m.kernel + bias)
 

@@ -67,7 +67,13 @@ def test_paths_without_a_model(tmp_path):
     (tmp_path / "net.onnx").touch()
     (tmp_path / "weights.index").touch()
     os.mkfifo(tmp_path / "pipe")
-    causes = {"gone": "no such file", "pipe": "not a regular file", "": "net.onnx", "weights": "no graph", "a\0": "no such"}
+    causes = {
+        "gone": "no such file",
+        "pipe": "not a regular file",
+        "": "net.onnx",
+        "weights": "no graph",
+        "a\0": "no such",
+    }
     for name, cause in causes.items():
         with pytest.raises(graphferry.Error, match=cause):
             graphferry.import_graph(tmp_path / name)

@@ -56,7 +56,7 @@ def test_a_subclassed_model():
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 def test_code_in_a_file_is_not_run(suffix, tmp_path):
     keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x * 2)]).save(tmp_path / f"model{suffix}")
-    with pytest.raises(InvalidModel, match="safe mode.*Lambda"):
+    with pytest.raises(InvalidModel, match=r"safe mode.*Lambda"):
         graphferry.import_graph(tmp_path / f"model{suffix}")
 
 

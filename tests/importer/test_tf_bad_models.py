@@ -35,7 +35,12 @@ BAD_GRAPHS = {
     "'data_format' cannot be 'WHCN'": [X, node("y", "BiasAdd", "x", "x", T=FLOAT, data_format='s: "WHCN"')],
     "wrong input count: Neg takes 1 here, not 2": [X, node("y", "Neg", "x", "x", T=FLOAT)],
     "wrong input count: 'f' takes 1, not 2": [X, node("y", "f", "x", "x"), library(function("f", result="a"))],
-    "'g' is missing": [X, node("y", "PartitionedCall", "x", f='func { name: "g" }', Tin=f"list {{ {FLOAT} }}", Tout=f"list {{ {FLOAT} }}")],
+    "'g' is missing": [
+        X,
+        node(
+            "y", "PartitionedCall", "x", f='func { name: "g" }', Tin=f"list {{ {FLOAT} }}", Tout=f"list {{ {FLOAT} }}"
+        ),
+    ],
     "version 99999, which is newer": [X, "versions { min_consumer: 99999 }"],
     "'novel': it is newer": [X, node("y", "Neg", "x", T=FLOAT, novel="b: true"), "versions { producer: 99999 }"],
     "nested more than 100 deep": tower(150, 1),
@@ -86,7 +91,9 @@ def test_a_damaged_saved_model(own_copy, name, damage, cause):
     path = own_copy / name
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(graphferry.Error, match=cause):
-        graphferry.run(graphferry.import_graph(own_copy), {"x": np.ones((1, 3), "float32"), "word": np.array("", object)})
+        graphferry.run(
+            graphferry.import_graph(own_copy), {"x": np.ones((1, 3), "float32"), "word": np.array("", object)}
+        )
 
 
 @pytest.mark.parametrize("name", ["../../private.txt", "{folder}/private.txt"])

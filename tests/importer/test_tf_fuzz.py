@@ -60,7 +60,9 @@ def mutate_fields(rng, message):
 
     def other(old):
         if isinstance(old, str):
-            return rng.choice([rng.choice(words), rng.choice(words), rng.choice(OPS.split()), f"^{old}", f"{old}:1", ""])
+            return rng.choice(
+                [rng.choice(words), rng.choice(words), rng.choice(OPS.split()), f"^{old}", f"{old}:1", ""]
+            )
         return mutate_bytes(rng, old) if isinstance(old, bytes) else type(old)(rng.choice(NUMBERS))
 
     for holder, field in rng.sample(found, rng.choice([1, 1, 2, 4])):

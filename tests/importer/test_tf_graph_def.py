@@ -57,7 +57,9 @@ def test_dims_that_may_broadcast_keep_their_own_names():
 
 @pytest.mark.parametrize("suffix", ["", ":0"])
 def test_a_cut_takes_its_type_from_upstream(net, suffix):
-    graph = graphferry.import_graph(net.as_graph_def(), inputs=[f"hidden{suffix}"], outputs=["split:1", f"other{suffix}"])
+    graph = graphferry.import_graph(
+        net.as_graph_def(), inputs=[f"hidden{suffix}"], outputs=["split:1", f"other{suffix}"]
+    )
     assert interface(graph)[0] == ["hidden:0 float32[hidden_dim0, 2]"]
     feeds = {"hidden:0": X[:, :2]}
     assert_same(graphferry.run(graph, feeds), session_run(net, ["split:1", "other:0"], feeds))

@@ -71,7 +71,9 @@ def test_a_checkpoint_that_splits_a_variable_among_shards(tmp_path):
 def test_mutable_tables_come_from_the_checkpoint(tmp_path):
     m = tf.Module()
     m.plain = tf.lookup.experimental.MutableHashTable("string", "float32", [0.0, -1.0])
-    m.dense = tf.lookup.experimental.DenseHashTable("int64", "int64", -7, empty_key=-1, deleted_key=-2, initial_num_buckets=8)
+    m.dense = tf.lookup.experimental.DenseHashTable(
+        "int64", "int64", -7, empty_key=-1, deleted_key=-2, initial_num_buckets=8
+    )
     m.plain.insert(["a", "b"], [[1.0, 2.0], [3.0, 4.0]])
     m.dense.insert(np.int64([5, 6, 9]), np.int64([50, 60, 90]))
     m.dense.remove(np.int64([6]))
@@ -144,5 +146,5 @@ def test_the_latest_of_several_checkpoints(tmp_path):
 def test_a_graph_that_was_not_frozen():
     with tf.Graph().as_default() as graph:
         v1.placeholder("float32", [2]) * v1.get_variable("w", [2])
-    with pytest.raises(InvalidModel, match="'w' has no value.*\n.*Freeze"):
+    with pytest.raises(InvalidModel, match=r"'w' has no value.*\n.*Freeze"):
         graphferry.import_graph(graph.as_graph_def())

@@ -42,7 +42,7 @@ def test_lasting_state_is_refused_or_exposed(tmp_path):
         return {"sum": m.total.assign_add(x) + 0, "counts": m.seen.lookup(ids), "size": m.seen.size()}
 
     save(m, tmp_path, serving_default=(serve, spec("x", [2]), spec("ids", [None], "int64")))
-    with pytest.raises(Unsupported, match="keeps state between calls, in .*'total'(.|\n)*state=True"):
+    with pytest.raises(Unsupported, match=r"keeps state between calls, in .*'total'(.|\n)*state=True"):
         graphferry.import_graph(tmp_path)
 
     graph, loaded = graphferry.import_graph(tmp_path, state=True), tf.saved_model.load(str(tmp_path))
