@@ -1,1 +1,119 @@
-"""ONNX models to IR."""
+"""ONNX to IR."""
+
+import os
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphferry.formats.onnx.records import ModelRecord, annotations_of, read_model
+from graphferry.formats.onnx.tensors import text
+from graphferry.formats.onnx.types import declared_dims, read_type
+from graphferry.importer.onnx.ordering import Planner, producers_in
+from graphferry.importer.onnx.survey import check_opsets, survey
+from graphferry.importer.onnx.translator import Scope, Translator
+from graphferry.ir.builder import Builder
+from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported, suggest
+from graphferry.ir.graph import Graph
+from graphferry.ir.types import TensorType, Type, tensor_type
+
+Shapes = Mapping[str, Sequence[int | str | None]]
+
+
+def import_onnx(
+    source: str | os.PathLike[str] | onnx.ModelProto,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+) -> Graph:
+    """`inputs` and `outputs` may name any tensors of the main graph. Model inputs that are still needed stay."""
+    path = None if isinstance(source, onnx.ModelProto) else Path(source)
+    try:
+        model = read_model(source if isinstance(source, onnx.ModelProto) else Path(source))
+        check_opsets(model.opsets)
+        graph = _import(model, inputs, outputs, shapes or {})
+    except Error as error:
+        error.locate(file=path)
+        raise
+    graph.source = path and str(path)
+    graph.name = text(model.proto.graph.name) or graph.name
+    graph.metadata["onnx"] = _metadata(model, graph)
+    return graph
+
+
+def _import(model: ModelRecord, inputs: Sequence[str] | None, outputs: Sequence[str] | None, shapes: Shapes) -> Graph:
+    record, planner = model.graph, Planner()
+    known = producers_in(record)
+    for name in (*(inputs or ()), *(outputs or ())):
+        if name not in known:
+            raise BadArgument(f"there is no tensor {name!r}", remedy=suggest(name, known))
+    if not (outputs or record.outputs):
+        raise InvalidModel("the graph has no outputs")
+    plan = planner.between(record, set(inputs or ()), outputs or record.outputs)
+    survey(model, plan.nodes, planner)
+    kept = [name for name in record.inputs if name in plan.sources or not (inputs or outputs)]
+    names = list(dict.fromkeys((*(inputs or ()), *kept)))
+    for name in shapes:
+        if name not in names:
+            raise BadArgument(f"a shape is given for {name!r}, which is not an input", remedy=suggest(name, names))
+    with Builder() as b:
+        fed = {name: b.typed_input(name, _input_type(model, name, shapes.get(name))) for name in names}
+        for name, value in fed.items():
+            value.origin = name
+        translator = Translator(b, model, planner)
+        scope = Scope(ChainMap(translator.constants(record) | fed), model.opsets, {}, "")
+        translator.run(plan.nodes, scope, fed)
+        for name, value in zip(wanted := outputs or record.outputs, translator.results(wanted, scope), strict=True):
+            b.output(name, value)
+    return b.graph
+
+
+def _input_type(model: ModelRecord, name: str, shape: Sequence[int | str | None] | None) -> Type:
+    try:
+        type = _declared_type(model, name) if name in model.graph.inputs else _inner_type(model, name)
+    except Error as error:
+        error.cause = f"the input {name!r}: {error.cause}"
+        raise
+    if shape is None:
+        return type
+    sizes = [None if isinstance(size, int) and size < 0 else size for size in shape]
+    if not isinstance(type, TensorType) or not _admits(type, sizes):
+        raise BadArgument(f"the input {name!r} is {type}, which the shape {list(shape)} does not fit")
+    pairs = zip(type.shape or sizes, sizes, strict=True)
+    return tensor_type(type.dtype, (old if new is None and not isinstance(old, int) else new for old, new in pairs))
+
+
+def _admits(type: TensorType, sizes: Sequence[int | str | None]) -> bool:
+    """A fixed size may be overridden, as when a model that was exported for one image is to take a batch."""
+    return type.shape is None or len(type.shape) == len(sizes)
+
+
+def _declared_type(model: ModelRecord, name: str) -> Type:
+    return read_type(model.graph.declared[name].type)
+
+
+def _inner_type(model: ModelRecord, name: str) -> Type:
+    """What inference says of a tensor inside the graph. Declarations are often stale, so they come second."""
+    try:
+        return _import(model, None, [name], {}).outputs[0].type
+    except Unsupported:
+        if name not in model.graph.declared:
+            remedy = "Cut the model at a tensor that has a value_info."
+            raise Unsupported("its type is not declared, and cannot be inferred", remedy=remedy) from None
+        return _declared_type(model, name)
+
+
+def _metadata(model: ModelRecord, graph: Graph) -> dict[str, Any]:
+    proto, declared = model.proto, model.graph.declared
+    identity = {"domain": text(proto.domain), "model_version": proto.model_version}
+    interface = [name for value in (*graph.inputs, *graph.outputs) if (name := str(value.name)) in declared]
+    return {
+        "model": annotations_of(proto) | {key: field for key, field in identity.items() if field},
+        "graph": annotations_of(proto.graph),
+        "values": {name: annotations_of(declared[name]) for name in interface},
+        "dims": {name: declared_dims(declared[name].type.tensor_type) for name in interface},
+        "data_files": model.external_paths,
+    }

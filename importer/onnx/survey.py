@@ -1,0 +1,92 @@
+"""Finds, before any translation, all that stands in its way: unknown ops and opsets, and runaway functions."""
+
+from collections.abc import Mapping, Sequence
+
+from graphferry.formats.onnx.records import FunctionKey, ModelRecord, NodeRecord
+from graphferry.formats.onnx.signatures import signature_of
+from graphferry.importer.onnx.ordering import Planner
+from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.registry import OPS
+from graphferry.ir.schemas import DOMAIN_VERSIONS
+from graphferry.mappings.onnx_versions.registry import upgrade_for
+
+OLDEST_OPSET = 7
+DEEPEST_CALL = 48  # functions and subgraphs together
+MOST_INLINED_NODES = 2_000_000
+
+
+def survey(model: ModelRecord, nodes: Sequence[NodeRecord], planner: Planner) -> None:
+    surveyor = _Surveyor(model, planner)
+    if surveyor.visit(nodes, model.opsets, ()) - surveyor.written > MOST_INLINED_NODES:
+        raise Unsupported(f"its functions expand to more than {MOST_INLINED_NODES:,} nodes")
+    if surveyor.unsupported:
+        found = sorted(surveyor.unsupported.items())
+        lines = [f"  {op}: {len(nodes)}, such as node {nodes[0].origin}" for op, nodes in found]
+        remedy = "Cut the model before or after them with --inputs and --outputs."
+        raise Unsupported("\n".join(["these ops are not supported:", *lines]), remedy=remedy)
+
+
+def check_opsets(opsets: Mapping[str, int]) -> None:
+    for domain, newest in DOMAIN_VERSIONS.items():
+        if opsets.get(domain, 0) > newest:
+            cause = (
+                f"opset {opsets[domain]} of {domain or 'ONNX'} is newer than {newest}, the last that graphferry knows"
+            )
+            raise Unsupported(cause, remedy="Upgrade graphferry, or export the model at an older opset.")
+
+
+def _is_too_old(op: str, version: int) -> bool:
+    """An older opset will do for an op that has not changed since."""
+    oldest = signature_of(op, "", OLDEST_OPSET) if version < OLDEST_OPSET else None
+    return oldest is not None and oldest.schema.since > version
+
+
+def _is_known(node: NodeRecord, opsets: Mapping[str, int]) -> bool:
+    version = opsets.get(node.domain, 0)
+    if node.domain not in DOMAIN_VERSIONS:
+        return upgrade_for(node.domain, node.op, version) is not None
+    if version < 1 or signature_of(node.op, node.domain, version) is None:
+        return False
+    return node.op in OPS.loaded() or upgrade_for(node.domain, node.op, version) is not None
+
+
+class _Surveyor:
+    def __init__(self, model: ModelRecord, planner: Planner) -> None:
+        self.model = model
+        self.planner = planner
+        self.unsupported: dict[str, list[NodeRecord]] = {}
+        self.written = 0  # nodes as the file lists them
+        self.sizes: dict[tuple[FunctionKey, int], int] = {}
+
+    def visit(self, nodes: Sequence[NodeRecord], opsets: Mapping[str, int], calls: tuple[object, ...]) -> int:
+        """The number of nodes once functions are inlined."""
+        if len(calls) > DEEPEST_CALL:
+            raise Unsupported(f"functions and subgraphs are nested more than {DEEPEST_CALL} deep")
+        self.written += len(nodes)
+        size = len(nodes)
+        for node in nodes:
+            if node.function_key in self.model.functions:
+                size += self.function(node, opsets, calls)
+            else:
+                self.op(node, opsets)
+            for graph in node.subgraphs:
+                size += self.visit(self.planner.whole(graph).nodes, opsets, (*calls, graph))
+        return size
+
+    def op(self, node: NodeRecord, opsets: Mapping[str, int]) -> None:
+        if node.domain == "" and _is_too_old(node.op, opsets.get("", 0)):
+            cause = f"opset {opsets.get('', 0)} is older than {OLDEST_OPSET}, the first that graphferry reads"
+            raise Unsupported(cause, remedy="Export the model at a newer opset.")
+        if not _is_known(node, opsets):
+            self.unsupported.setdefault(f"{node.domain}.{node.op}".lstrip("."), []).append(node)
+
+    def function(self, node: NodeRecord, opsets: Mapping[str, int], calls: tuple[object, ...]) -> int:
+        key = node.function_key
+        if key in calls:
+            raise InvalidModel(f"the function {node.op!r} is recursive", node=str(node.origin))
+        if (key, len(calls)) not in self.sizes:
+            function = self.model.functions[key]
+            check_opsets(function.opsets)
+            nodes = self.planner.whole(function.graph).nodes
+            self.sizes[key, len(calls)] = self.visit(nodes, {**opsets, **function.opsets}, (*calls, key))
+        return self.sizes[key, len(calls)]

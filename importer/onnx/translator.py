@@ -1,0 +1,148 @@
+"""ONNX nodes to IR nodes: names are resolved, functions inlined, subgraphs traced and old opsets upgraded."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto
+
+from graphferry.formats.onnx.records import Attribute, GraphRecord, ModelRecord, NodeRecord
+from graphferry.formats.onnx.signatures import Signature, signature_of
+from graphferry.formats.onnx.types import read_type
+from graphferry.importer.onnx.ordering import Planner
+from graphferry.ir import dtypes
+from graphferry.ir.builder import Builder
+from graphferry.ir.errors import InvalidModel
+from graphferry.ir.graph import Origin
+from graphferry.ir.schemas import DOMAIN_VERSIONS
+from graphferry.ir.tensors import Tensor
+from graphferry.ir.types import Type, restrict
+from graphferry.ir.value import Value
+from graphferry.mappings.onnx_versions.registry import Subgraph, upgrade_for
+
+
+class Scope(NamedTuple):
+    values: ChainMap[str, Value | None]
+    opsets: Mapping[str, int]
+    arguments: Mapping[str, Attribute]  # the attributes of the function call that this scope is in
+    prefix: str  # the names of the calls that lead here
+
+
+class Translator:
+    def __init__(self, b: Builder, model: ModelRecord, planner: Planner) -> None:
+        self.b = b
+        self.model = model
+        self.planner = planner
+
+    def constants(self, graph: GraphRecord) -> dict[str, Value | None]:
+        values: dict[str, Value | None] = {}
+        for name, tensor in graph.constants.items():
+            value = values[name] = self.b.constant(tensor, name=name if dtypes.is_float(tensor.dtype) else None)
+            value.origin = name
+        return values
+
+    def run(self, nodes: Sequence[NodeRecord], scope: Scope, cuts: Mapping[str, Value] | None = None) -> None:
+        """Translate `nodes` into `scope`. The names in `cuts` keep the values that they have."""
+        for node in nodes:
+            with self.b.at(Origin(scope.prefix + node.origin.name, node.op)):
+                inputs = [self.lookup(name, scope) if name else None for name in node.inputs]
+                translate = self._call if node.function_key in self.model.functions else self._op
+                results = translate(node, inputs, scope)
+                if len(results) < len(node.outputs):
+                    raise InvalidModel(f"{node.op} cannot have {len(node.outputs)} outputs")
+            for name, value in zip(node.outputs, results, strict=False):
+                if name and not (cuts and name in cuts):
+                    scope.values[name] = value
+                    if value is not None and not scope.prefix:
+                        _label(value, name, node)
+
+    def lookup(self, name: str, scope: Scope) -> Value | None:
+        try:
+            return scope.values[name]
+        except KeyError:
+            raise InvalidModel(f"dangling input: nothing in the graph is called {name!r}") from None
+
+    def results(self, names: Sequence[str], scope: Scope) -> list[Value]:
+        values = [value for name in names if (value := self.lookup(name, scope)) is not None]
+        if len(values) < len(names):
+            raise InvalidModel("a graph returns an optional input that was left out")
+        return values
+
+    def _op(self, node: NodeRecord, inputs: list[Value | None], scope: Scope) -> Sequence[Value | None]:
+        version = scope.opsets.get(node.domain, 0)
+        given = _resolved(node, scope)
+        attrs = {name: self._argument(attr.value, scope) for name, attr in given.items()}
+        if node.op != "Constant":  # which may hold a weight, to be left on disk
+            attrs = {name: x.numpy() if isinstance(x, Tensor) else x for name, x in attrs.items()}
+        if node.domain in DOMAIN_VERSIONS and (signature := signature_of(node.op, node.domain, version)):
+            _check(node, signature, given, inputs)
+            attrs = signature.schema.defaults | {name: attrs[name] for name in attrs if name in signature.kinds}
+        rule = upgrade_for(node.domain, node.op, version)
+        if rule is None:
+            bodies = {name: x.body(self.b, x.declared()) for name, x in attrs.items() if isinstance(x, Subgraph)}
+            return self.b.emit(node.op, inputs, attrs | bodies, len(node.outputs))
+        results = rule.function(self.b, *inputs, **rule.select(attrs, outputs=len(node.outputs), op=node.op))
+        return [results] if isinstance(results, Value) else list(results)
+
+    def _argument(self, content: Any, scope: Scope) -> Any:
+        if not isinstance(content, GraphRecord):
+            return content
+
+        def trace(*arguments: Value) -> list[Value]:
+            if len(arguments) != len(content.inputs):
+                raise InvalidModel(f"its subgraph has {len(content.inputs)} inputs, but is given {len(arguments)}")
+            local = self.constants(content) | dict(zip(content.inputs, arguments, strict=True))
+            inner = scope._replace(values=scope.values.new_child(local))
+            self.run(self.planner.whole(content).nodes, inner)
+            return self.results(content.outputs, inner)
+
+        def declared() -> list[Type]:
+            return [restrict(read_type(content.declared[name].type), set()) for name in content.inputs]
+
+        return Subgraph(trace, declared)
+
+    def _call(self, node: NodeRecord, inputs: list[Value | None], scope: Scope) -> Sequence[Value | None]:
+        graph, opsets, defaults = self.model.functions[node.function_key]
+        if len(inputs) > len(graph.inputs):
+            raise InvalidModel(f"the function {node.op} cannot take {len(inputs)} inputs")
+        values = dict.fromkeys(graph.inputs) | dict(zip(graph.inputs, inputs, strict=False))
+        arguments = {
+            x: attr._replace(value=self._argument(attr.value, scope)) for x, attr in _resolved(node, scope).items()
+        }
+        inner = Scope(
+            ChainMap(values), {**scope.opsets, **opsets}, defaults | arguments, f"{scope.prefix}{node.origin.name}/"
+        )
+        self.run(self.planner.whole(graph).nodes, inner)
+        return [self.lookup(name, inner) for name in graph.outputs]
+
+
+def _label(value: Value, name: str, node: NodeRecord) -> None:
+    if value.origin is not None:
+        return
+    value.origin = name
+    if node.op == "Constant" and value.tensor is not None and value.tensor.size > 1 and dtypes.is_float(value.dtype):
+        value.name = name  # some exporters keep all their weights in Constant nodes
+    if node.annotations and value.producer is not None:
+        value.producer.metadata = {"onnx": node.annotations}
+
+
+def _resolved(node: NodeRecord, scope: Scope) -> dict[str, Attribute]:
+    """An attribute that refers to one that the call leaves out is left out too."""
+    found = {name: scope.arguments.get(x.reference) if x.reference else x for name, x in node.attrs.items()}
+    return {name: attr for name, attr in found.items() if attr is not None}
+
+
+def _check(node: NodeRecord, signature: Signature, attrs: Mapping[str, Attribute], inputs: Sequence[object]) -> None:
+    schema, kinds = signature
+    if not schema.fewest_inputs <= len(inputs) <= schema.most_inputs:
+        raise InvalidModel(f"{node.op} cannot take {len(inputs)} inputs")
+    for name, attr in attrs.items():
+        if name not in kinds and not name.startswith("__"):  # ONNX reserves those for runtimes
+            raise InvalidModel(f"{node.op} has no attribute {name!r} at this opset")
+        if kinds.get(name, attr.kind) != attr.kind:
+            wanted, found = (AttributeProto.AttributeType.Name(kind).lower() for kind in (kinds[name], attr.kind))
+            raise InvalidModel(f"the attribute {name!r} has the wrong type: it must be {wanted}, but is {found}")
+    if missing := schema.required - attrs.keys():
+        raise InvalidModel(f"{node.op} lacks its attribute {min(missing)!r}")

@@ -1,0 +1,74 @@
+"""Constants and the ops with subgraphs, which the builder expresses in its own way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import FLOAT32, INT64, STRING
+from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.types import Ints, SequenceType, Type, axis_in
+from graphferry.ir.value import Value
+from graphferry.mappings.onnx_versions.registry import Subgraph, upgrade
+
+_CONSTANT_DTYPES = {"value_float": FLOAT32, "value_int": INT64, "value_string": STRING}
+
+
+@upgrade("Constant")
+def constant(b: Builder, *, op: str, outputs: int, **attrs: Any) -> Value:
+    if len(attrs) != 1:
+        raise InvalidModel(f"Constant needs exactly one value, but has {len(attrs)}")
+    ((name, content),) = attrs.items()
+    dtype = _CONSTANT_DTYPES.get(name.removesuffix("s"))
+    return b.constant(content if dtype is None else np.array(content, dtype))
+
+
+@upgrade("If")
+def if_(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+    return b.if_(condition, then_branch.trace, else_branch.trace)
+
+
+@upgrade("Loop")
+def loop(
+    b: Builder, trips: Value | None = None, condition: Value | None = None, *initial: Value, body: Subgraph
+) -> list[Value]:
+    return b.loop(trips, condition, initial, body.trace)
+
+
+@upgrade("Scan")
+def scan(b: Builder, *inputs: Value, body: Subgraph, op: str, outputs: int, **attrs: Any) -> list[Value]:
+    count = attrs["num_scan_inputs"]
+    if not 0 < count <= len(inputs):
+        raise InvalidModel(f"Scan has {len(inputs)} inputs, so it cannot scan {count}")
+    axes = attrs.get("scan_input_axes") or [0] * count
+    slices = [_without_axis(x, axis) for x, axis in zip(inputs[-count:], axes, strict=True)]
+    traced = body.body(b, [*(x.type for x in inputs[:-count]), *slices])
+    return b.many("Scan", *inputs, body=traced, outputs=len(traced.graph.outputs), **attrs)
+
+
+def _without_axis(x: Value, axis: int) -> Type:
+    if x.maybe_shape is None:
+        return x.type
+    return x.typed(dim for at, dim in enumerate(x.shape) if at != axis_in(axis, x.rank))
+
+
+@upgrade("Scan", before=9)
+def batched_scan(
+    b: Builder, lengths: Value | None, *inputs: Value, body: Subgraph, num_scan_inputs: int, directions: Ints = ()
+) -> list[Value]:
+    """Every input has a batch axis in front, and each row is scanned by itself."""
+    if lengths is not None:
+        raise Unsupported("Scan with sequence_lens is not supported", remedy="Export the model at opset 9 or later.")
+    attrs = {"num_scan_inputs": num_scan_inputs, "scan_input_directions": directions or None}
+
+    def scan_row(turn: Value, condition: Value) -> Sequence[Value]:
+        return [condition, *scan(b, *(b.Gather(x, turn) for x in inputs), body=body, op="Scan", outputs=0, **attrs)]
+
+    return b.loop(b.dim(inputs[0], 0), None, [], scan_row)
+
+
+@upgrade("SequenceMap")
+def sequence_map(b: Builder, *inputs: Value, body: Subgraph) -> list[Value]:
+    traced = body.body(b, [x.type.element() if isinstance(x.type, SequenceType) else x.type for x in inputs])
+    return b.many("SequenceMap", *inputs, body=traced, outputs=len(traced.graph.outputs))
