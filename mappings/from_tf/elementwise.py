@@ -16,6 +16,9 @@ SAME_NAME = (
     *("Abs", "Neg", "Sign", "Ceil", "Floor", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "Sigmoid", "IsInf"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
     *("Sub", "Mul", "Div", "Pow", "Less", "Greater"),
+    *("Atan2", "Erfc", "Erfinv", "Ndtri", "Dawsn", "Expint", "Spence", "FresnelSin", "FresnelCos"),
+    *("Lgamma", "Digamma", "Polygamma", "Zeta", "Igamma", "Igammac", "Betainc"),
+    *(f"Bessel{kind}" for kind in ("I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1")),
 )
 RENAMED = {
     "GreaterEqual": "GreaterOrEqual",
