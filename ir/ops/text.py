@@ -112,7 +112,7 @@ def frequencies(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Array:
-    columns = dict(zip(_pooled(pool_strings or pool_int64s, ngram_counts), ngram_indexes, strict=False))
+    columns = dict(zip(pooled_grams(pool_strings or pool_int64s, ngram_counts), ngram_indexes, strict=False))
     rows = np.atleast_2d(x)
     counts = np.zeros((len(rows), max(ngram_indexes) + 1), FLOAT32)
     for found, row in zip(counts, rows.tolist(), strict=True):
@@ -127,6 +127,6 @@ def frequencies(
     return counts.reshape(*x.shape[:-1], counts.shape[1])
 
 
-def _pooled(pool: Sequence[Any], starts: Ints) -> list[tuple[Any, ...]]:
+def pooled_grams(pool: Sequence[Any], starts: Ints) -> list[tuple[Any, ...]]:
     sections = enumerate(zip(starts, [*starts[1:], len(pool)], strict=True), 1)
     return [tuple(pool[at : at + length]) for length, (start, end) in sections for at in range(start, end, length)]
