@@ -28,6 +28,7 @@ class Schema:
         self.most_inputs: int = source.max_input
         self.fewest_inputs: int = source.min_input
         self.fewest_outputs: int = max(source.min_output, 1)
+        self.most_outputs: int = source.max_output
         attributes = source.attributes
         self.attributes = frozenset(attributes)
         self.required = frozenset(name for name, attr in attributes.items() if attr.required)

@@ -1,1 +1,41 @@
 """IR to ONNX."""
+
+from pathlib import Path
+
+import onnx
+
+import graphferry
+from graphferry.exporter.onnx.interface import declare_interface, hide_ranks
+from graphferry.exporter.onnx.lowering import OLDEST_OPSET, lower
+from graphferry.exporter.onnx.names import writable
+from graphferry.exporter.onnx.protos import GraphWriter
+from graphferry.formats.onnx.writing import write_model
+from graphferry.ir.errors import BadArgument
+from graphferry.ir.graph import Graph
+from graphferry.ir.passes.optimize import optimize
+from graphferry.ir.schemas import OPSET
+
+
+def write_onnx(graph: Graph, path: Path, *, opset: int | None, optimizes: bool) -> tuple[list[str], int, bool]:
+    """Gives the notes for the user, the opset, and whether the file is beyond ONNX Runtime."""
+    if opset is not None and opset not in range(OLDEST_OPSET, OPSET + 1):
+        raise BadArgument(f"opset {opset} cannot be written", remedy=f"Choose one from {OLDEST_OPSET} to {OPSET}.")
+    graph = graph.copy()
+    if optimizes:
+        optimize(graph)
+    graph, dialect = lower(graph, opset)
+    hide_ranks(graph)
+    kept = graph.metadata.get("onnx", {})
+    model = onnx.ModelProto(
+        producer_name="graphferry",
+        producer_version=graphferry.__version__,
+        graph={"name": writable(graph.name), **kept.get("graph", {})},
+        **kept.get("model", {}),
+    )
+    writer = GraphWriter(graph, dialect.opset)
+    writer.fill(model.graph, graph)
+    declare_interface(model.graph, graph)
+    model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in sorted(writer.domains.items()))
+    model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import))
+    write_model(path, model, writer.initializers)
+    return graph.notes, dialect.opset, not dialect.heeds_runtime

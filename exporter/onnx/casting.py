@@ -1,0 +1,91 @@
+"""Computes an op in another dtype, where ONNX or ONNX Runtime does not have it for its own."""
+
+import itertools
+
+from graphferry.exporter.onnx import kernels
+from graphferry.exporter.onnx.dialect import Dialect, parameters
+from graphferry.ir import dtypes
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT64, DType
+from graphferry.ir.graph import Node
+from graphferry.ir.types import TensorType
+from graphferry.ir.value import Value
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# The dtype is part of what these ops mean.
+_BOUND_TO_DTYPE = _names(
+    "BitCast BitShift Cast CastLike ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv"
+    " QLinearMatMul QuantizeLinear If Loop Scan SequenceMap"
+)
+# These only move elements or compute modulo 2**bits, so int64 can stand for uint64.
+_SIGN_BLIND = _names(
+    "Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Compress Concat CumProd CumSum DepthToSpace Einsum Equal"
+    " Expand EyeLike Flatten Gather GatherElements GatherND Identity MatMul Mul Neg NonZero OneHot Pad ReduceProd"
+    " ReduceSum Reshape ReverseSequence Shape Size Slice SpaceToDepth Split Squeeze Sub Tile Transpose Trilu Unsqueeze"
+    " Where"
+)
+# These only compare elements, so any type that keeps their order serves, a float too.
+_ORDERING = _names("ArgMax ArgMin Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin TopK Unique")
+_DTYPE_ATTRIBUTES = ("dtype", "output_datatype")
+_HALF_RANGE = 2**63
+
+
+def cast_around(b: Builder, node: Node, dialect: Dialect, *, may_round: bool) -> list[Value] | None:
+    """With `may_round`, float32 may stand for float64. Integers never lose a bit."""
+    form = dialect.form(node)
+    if form is None or node.op in _BOUND_TO_DTYPE:
+        return None
+    slots = list(parameters(node, form))
+    if not all(isinstance(value.type, TensorType) for _, value in slots):
+        return None
+    # Inputs of one variable and dtype change together.
+    groups = list(dict.fromkeys((parameter.variable, value.dtype) for parameter, value in slots))
+    choices = [[dtype, *_stand_ins(node, dtype, may_round)] for _, dtype in groups]
+    for choice in sorted(itertools.product(*choices), key=lambda x: sum(map(list.index, choices, x))):
+        chosen = dict(zip(groups, choice, strict=True))
+        changes = [chosen[parameter.variable, value.dtype] for parameter, value in slots]
+        binding = tuple((x, kernels.spell(TensorType(to, None))) for (x, _), to in zip(slots, changes, strict=True))
+        if dialect.takes(node.op, form.schema, binding):
+            if any(old == FLOAT64 and new == FLOAT32 for (_, old), new in chosen.items()):
+                b.note(f"{node.op} is computed in float32, as ONNX Runtime lacks it for float64: precision is lost.")
+            return _retyped(b, node, changes, [value is not None for value in form.inputs])
+    return None
+
+
+def _stand_ins(node: Node, dtype: DType, may_round: bool) -> list[DType]:
+    if dtypes.is_float(dtype):
+        return [FLOAT64] if dtype == FLOAT32 else [FLOAT32] if dtype != FLOAT64 or may_round else []
+    if dtype == UINT64:
+        return [INT64] if node.op in _SIGN_BLIND or node.op in _ORDERING else []
+    if dtype != BOOL and not dtypes.is_integer(dtype):
+        return []
+    low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
+    wider = [x for x in (UINT8, INT32, INT64) if x != dtype and dtypes.lowest(x) <= low and high <= dtypes.highest(x)]
+    if node.op in _ORDERING or (node.op == "Resize" and node.attrs["mode"] == "nearest"):
+        wider += [x for x, digits in ((FLOAT32, 24), (FLOAT64, 53)) if high < 2**digits]
+    return wider
+
+
+def _retyped(b: Builder, node: Node, changes: list[DType], is_written: list[bool]) -> list[Value]:
+    remaining = iter(changes)
+    inputs = list(node.operands)
+    for at, written in enumerate(is_written):
+        if written:
+            inputs[at] = _convert(b, node, node.input(at), next(remaining))
+    results_as = list(remaining)
+    attrs = node.attrs | {name: results_as[0] for name in _DTYPE_ATTRIBUTES if name in node.attrs}
+    if node.op == "ConstantOfShape":
+        attrs["value"] = b.constant(node.attrs["value"].numpy(), results_as[0]).tensor
+    results = b.emit(node.op, inputs, attrs, len(node.outputs))
+    return [_convert(b, node, result, old.dtype) for result, old in zip(results, node.outputs, strict=True)]
+
+
+def _convert(b: Builder, node: Node, x: Value, dtype: DType) -> Value:
+    if node.op not in _ORDERING or {x.dtype, dtype} != {UINT64, INT64}:
+        return b.cast(x, dtype)
+    # Shifted by half the range, the two types have the same order.
+    return b.cast(x, INT64) + -_HALF_RANGE if dtype == INT64 else b.cast(x + -_HALF_RANGE, UINT64)

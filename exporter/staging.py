@@ -1,0 +1,133 @@
+"""Makes a target appear whole or not at all, and never at the cost of the source or of an unrelated folder."""
+
+import ctypes
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from graphferry.ir.errors import BadArgument, Error
+
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS has the same number for RENAME_SWAP
+
+
+class Staging:
+    """Write at `path`, check what was written, then `publish`. Leaving the block removes whatever is not published."""
+
+    path: Path
+
+    def __init__(self, target: str | os.PathLike[str], source: str | os.PathLike[str] | None = None) -> None:
+        self.target = Path(os.path.abspath(target))
+        self._spelt = target
+        self._source = None if source is None else Path(os.path.abspath(source))
+
+    def __enter__(self) -> Self:
+        try:
+            self._check_source()
+            self._check_replaceable()
+            home = next(folder for folder in self.target.parents if folder.exists())
+            self._scratch = Path(tempfile.mkdtemp(prefix=".graphferry-", dir=home))
+        except OSError as fault:
+            raise self._failure(fault) from None
+        self.path = self._scratch / self.target.name
+        return self
+
+    def __exit__(self, _kind: object, fault: BaseException | None, _trace: object) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        if isinstance(fault, OSError):
+            raise self._failure(fault) from None
+
+    def publish(self) -> None:
+        self._check_replaceable()  # minutes may have passed
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        if not self.path.is_dir():
+            self._publish_file()
+        elif os.path.lexists(self.target):
+            _exchange(self.path, self.target)
+        else:
+            self.path.rename(self.target)
+
+    def _publish_file(self) -> None:
+        """A data file is named after its content, so the old model stays whole until the new one takes its place."""
+        from graphferry.formats.onnx.writing import is_data_file_of
+
+        def data_files(folder: Path) -> list[Path]:
+            return [path for path in folder.iterdir() if is_data_file_of(self.target.name, path.name)]
+
+        fresh = {self.target.with_name(path.name): path for path in data_files(self._scratch)}
+        stale = set(data_files(self.target.parent)) - fresh.keys()
+        if stale:
+            stale = (stale & _external_data(self.target)) - _external_data(self._source)
+        for destination, path in fresh.items():
+            path.replace(destination)
+        self.path.replace(self.target)
+        for path in stale:
+            path.unlink(missing_ok=True)
+
+    def _check_source(self) -> None:
+        if self._source is None or not self._source.exists():
+            return
+        source, remedy = self._source, "Choose another target."
+        if source.name.lower() in _SAVED_MODEL_FILES and (source.parent / "variables").is_dir():
+            source = source.parent
+        if _is_same(self.target, source):
+            raise BadArgument("the target is the source", remedy=remedy, file=self._spelt)
+        if any(_is_same(folder, source) for folder in self.target.parent.joinpath("_").resolve().parents):
+            raise BadArgument("the target is inside the source's folder", remedy=remedy, file=self._spelt)
+        if any(_is_same(folder, self.target) for folder in (*source.parents, *source.resolve().parents)):
+            raise BadArgument("the source is inside the target's folder", remedy=remedy, file=self._spelt)
+        is_near = self.target.is_file() and self.target.parent.resolve().is_relative_to(source.parent.resolve())
+        if is_near and any(_is_same(path, self.target) for path in _external_data(source)):
+            raise BadArgument("the target holds the source's weights", remedy=remedy, file=self._spelt)
+
+    def _check_replaceable(self) -> None:
+        target, remedy = self.target, "Choose another target, or remove it yourself."
+        if not target.exists():
+            return
+        if target.suffix:
+            if not target.is_file():
+                raise BadArgument("the target exists, and is not a regular file", remedy=remedy, file=self._spelt)
+        elif not target.is_dir() or (any(target.iterdir()) and not _is_saved_model(target)):
+            raise BadArgument("the target exists, and is not a SavedModel", remedy=remedy, file=self._spelt)
+
+    def _failure(self, fault: OSError) -> Error:
+        remedy = "Check the folder's permissions and free space, or choose another target."
+        return Error(f"cannot be written: {fault.strerror or fault}", remedy=remedy, file=self._spelt)
+
+
+def _is_same(a: Path, b: Path) -> bool:
+    return a.exists() and b.exists() and a.samefile(b)
+
+
+def _is_saved_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _SAVED_MODEL_FILES)
+
+
+def _external_data(model: Path | None) -> set[Path]:
+    """The data files of `model`, if it is an ONNX file."""
+    from graphferry.formats.onnx.records import read_model
+
+    try:
+        return set(read_model(model).external_paths) if model and model.is_file() else set()
+    except Error:
+        return set()
+
+
+def _exchange(new: Path, old: Path) -> None:
+    """Put a folder in the place of another: in one step where the file system can, else in two."""
+    library = None if sys.platform == "win32" else ctypes.CDLL(None)
+    first, second = os.fsencode(new), os.fsencode(old)
+    if hasattr(library, "renameat2") and library.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE) == 0:  # type: ignore[union-attr]
+        return
+    if hasattr(library, "renamex_np") and library.renamex_np(first, second, _RENAME_EXCHANGE) == 0:  # type: ignore[union-attr]
+        return
+    aside = new.with_name(f"{new.name}.old")
+    try:
+        old.rename(aside)
+        new.rename(old)
+    finally:
+        if not os.path.lexists(old):
+            aside.rename(old)
