@@ -27,11 +27,11 @@ class RuntimeLost(Error):
 class RuntimeProcess:
     """Starts importing its framework at once, while the caller goes on working."""
 
-    def __init__(self, framework: str, timeout: float = TIMEOUT) -> None:
+    def __init__(self, framework: str, timeout: float | None = None) -> None:
         self.runtime = _NAMES.get(framework, framework)
         self.inputs: list[str] = []
         self.outputs: list[str] = []
-        self._timeout = timeout
+        self._timeout = timeout or TIMEOUT
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "graphferry.verification.worker", framework],
             stdin=subprocess.PIPE,

@@ -1,18 +1,16 @@
 """Runs a source and a target side by side, and reaches a verdict."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from graphferry.importer import import_graph
+from graphferry.importer.detection import Source
 from graphferry.ir.errors import Error, InvalidModel, Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.interface import InterfaceEdits
 from graphferry.verification.binding import BoundTarget
 from graphferry.verification.comparison import Tolerance
-from graphferry.verification.data import Data, read_samples
+from graphferry.verification.data import read_samples
 from graphferry.verification.judging import Judgement, judge
 from graphferry.verification.process import Rejected, RuntimeLost, RuntimeProcess
 from graphferry.verification.report import Report, Verdict
@@ -25,26 +23,10 @@ from graphferry.verification.runners import (
     is_lite,
     open_target,
 )
+from graphferry.verification.settings import Reading, Settings, Target
 from graphferry.verification.trials import Trial, TrialFinder
 
 _NOT_CONSULTED = "The source framework was not consulted"
-
-
-@dataclass(frozen=True)
-class Settings:
-    data: Data | None
-    tolerance: Tolerance
-    trusted: bool
-    timeout: float
-
-
-@dataclass(frozen=True)
-class Target:
-    path: Path  # where it lies now
-    label: str  # what the user calls it
-    edits: InterfaceEdits
-    tensors: Mapping[str, str] | None = None  # for a GraphDef that we wrote: the tensor of each input and output
-    is_beyond_runtime: bool = False  # it is valid, but asks for more than its runtime has
 
 
 class Verifier:
@@ -52,6 +34,7 @@ class Verifier:
 
     def __init__(self, settings: Settings, *, source_is_onnx: bool, target_is_onnx: bool) -> None:
         self._settings = settings
+        self._tolerance = Tolerance(settings.rtol, settings.atol)
         self._frameworks = (framework_for(source_is_onnx), framework_for(target_is_onnx))
         self._target_is_onnx = target_is_onnx
         self._stack = ExitStack()
@@ -67,16 +50,17 @@ class Verifier:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def load_source(self, model: ModelFile | None, graph: Graph) -> None:
-        """`model` is None when the source framework cannot compute what `graph` does."""
+    def load_source(self, source: Source, graph: Graph, reading: Reading) -> None:
+        """`graph` was imported from `source` with the arguments `reading`."""
         self._graph = graph
         self._samples = None if self._settings.data is None else read_samples(self._settings.data, graph)
         if self._source_process is None:
             self._notes.append(f"{_NOT_CONSULTED}: TensorFlow is not installed. For a proof, {INSTALL_TENSORFLOW}.")
-        elif model is None:
+        elif reading.state:
             self._notes.append(f"{_NOT_CONSULTED}: it cannot be fed the model's state.")
             self._source_process = None
         else:
+            model = ModelFile(source, reading.tag, reading.signature, reading.outputs)
             model.open_in(self._source_process, trusted=self._settings.trusted)
 
     def check(self, source_label: str, target: Target) -> Report:
@@ -90,7 +74,7 @@ class Verifier:
         if not trials:
             return Report(source_label, target.label, "unchecked", notes=[*bound.notes, *self._notes])
         try:
-            judgement = judge(self._graph, trials, bound, self._settings.tolerance)
+            judgement = judge(self._graph, trials, bound, self._tolerance)
         except RuntimeLost as error:
             error.locate(file=target.label)
             raise

@@ -17,6 +17,11 @@ class InterfaceEdits:
     channels_first: Collection[str] = ()
     channels_last: Collection[str] = ()
 
+    @classmethod
+    def of(cls, rename: Mapping[str, str] | None, first: Sequence[str], last: Sequence[str]) -> "InterfaceEdits":
+        """From what a caller gives, where one name may stand for a list."""
+        return cls(rename or {}, *([names] if isinstance(names, str) else names for names in (first, last)))
+
     def name_of(self, name: str) -> str:
         return self.rename.get(name) or self.rename.get(name.removesuffix(":0")) or name
 

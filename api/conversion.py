@@ -1,0 +1,145 @@
+"""`convert` and `verify`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphferry.exporter import is_onnx_target, write
+from graphferry.exporter.staging import Staging
+from graphferry.importer import import_graph
+from graphferry.importer.detection import Source, detect
+from graphferry.ir.errors import Error
+from graphferry.ir.graph import Graph
+from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.progress import stage
+from graphferry.verification.report import Mismatch, Report
+from graphferry.verification.settings import Reading, Settings, Shapes, Target
+
+if TYPE_CHECKING:
+    from graphferry.verification.data import Data
+    from graphferry.verification.verifier import Verifier
+
+PathLike = str | os.PathLike[str]
+
+
+def convert(
+    source: Any,
+    target: PathLike,
+    *,
+    verify: bool = True,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+    tag: str | None = None,
+    shapes: Shapes | None = None,
+    state: bool = False,
+    rename: Mapping[str, str] | None = None,
+    channels_first: Sequence[str] = (),
+    channels_last: Sequence[str] = (),
+    opset: int | None = None,
+    optimize: bool = True,
+    data: "Data | None" = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    trust: bool = False,
+    timeout: float | None = None,
+    keep: bool = False,
+    repro: PathLike | None = None,
+) -> Report:
+    """Convert `source`, and check the written file against it. `target`'s suffix gives the format.
+
+    Raises `Mismatch` if the numbers differ; the target is then written only with `keep`.
+    """
+    found, path = detect(source), Path(target)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state)
+    edits = InterfaceEdits.of(rename, channels_first, channels_last)
+    settings = Settings(data, rtol, atol, trust, timeout, repro)
+    target_is_onnx = is_onnx_target(path)
+    with ExitStack() as stack:
+        staging = stack.enter_context(Staging(path, found.path))
+        verifier = _start_verifier(stack, settings, found, target_is_onnx) if verify else None
+        graph = _read(stack, found, reading, verifier)
+        stage("Writing", 0.3)
+        written = write(edits.applied_to(graph), staging.path, opset=opset, optimize=optimize)
+        if verifier is None:
+            report = Report(_label(source), str(path), "unchecked")
+        else:
+            stage("Verifying", 0.6)
+            staged = Target(staging.path, str(path), edits, written.tensors, written.is_beyond_runtime)
+            report = verifier.check(_label(source), staged)
+        report = replace(report, notes=list(dict.fromkeys([*graph.notes, *written.notes, *report.notes])))
+        if keep or report.verdict != "differs":
+            staging.publish()
+    if report.verdict == "differs":
+        raise Mismatch(report)
+    return report
+
+
+def verify(
+    source: Any,
+    target: PathLike,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+    tag: str | None = None,
+    shapes: Shapes | None = None,
+    state: bool = False,
+    rename: Mapping[str, str] | None = None,
+    channels_first: Sequence[str] = (),
+    channels_last: Sequence[str] = (),
+    data: "Data | None" = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    trust: bool = False,
+    timeout: float | None = None,
+    repro: PathLike | None = None,
+) -> Report:
+    """Check that the file `target` computes what `source` does, whichever converter wrote it.
+
+    The report is true only if it does. `rename` and the two `channels_` arguments say how the target differs.
+    """
+    from graphferry.verification.runners import is_lite
+
+    found, path = detect(source), Path(target)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state)
+    edits = InterfaceEdits.of(rename, channels_first, channels_last)
+    settings = Settings(data, rtol, atol, trust, timeout, repro)
+    target_is_onnx = not is_lite(path) and detect(path).format == "ONNX"
+    with ExitStack() as stack:
+        verifier = _start_verifier(stack, settings, found, target_is_onnx)
+        edits.check(_read(stack, found, reading, verifier))
+        stage("Verifying", 0.4)
+        return verifier.check(_label(source), Target(path, str(path), edits))
+
+
+def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target_is_onnx: bool) -> "Verifier":
+    from graphferry.verification.verifier import Verifier
+
+    verifier = Verifier(settings, source_is_onnx=source.format == "ONNX", target_is_onnx=target_is_onnx)
+    return stack.enter_context(verifier)
+
+
+def _read(stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None") -> Graph:
+    """Import the source, and have its framework start loading it."""
+    from graphferry.importer.tf.through_tensorflow import as_files
+
+    stage("Reading", 0.05)
+    try:
+        readable = stack.enter_context(as_files(source))
+        graph = import_graph(readable, **reading._asdict())
+        if verifier is not None:
+            verifier.load_source(readable, graph, reading)
+    except Error as error:
+        error.file = None if source.format in ("Keras", "tf.function") else error.file  # that was a scratch copy
+        error.locate(file=source.path)
+        raise
+    graph.source = None if source.path is None else str(source.path)
+    return graph
+
+
+def _label(source: Any) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"<{type(source).__name__}>"
