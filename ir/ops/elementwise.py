@@ -127,7 +127,8 @@ for _name, _binary in (BINARY | COMPARISONS).items():
 
 
 def broadcast_type(dtype: DType, *inputs: Value) -> TensorType:
-    return TensorType(dtype, broadcast_shapes(*(x.shape for x in inputs)))
+    is_ranked = all(x.maybe_shape is not None for x in inputs)
+    return TensorType(dtype, broadcast_shapes(*(x.shape for x in inputs)) if is_ranked else None)
 
 
 @infer(*UNARY, "Clip")

@@ -63,14 +63,12 @@ def _erfinv(b: Builder, x: Value, one_less_square: Value) -> Value:
 
 @special("Erfinv")
 def erfinv(b: Builder, x: Value) -> Value:
-    inside = b.Clip(x, -1, 1)
-    return _erfinv(b, inside, (1 - inside) * (1 + inside))
+    return b.Where(b.Abs(x) <= 1, _erfinv(b, x, (1 - x) * (1 + x)), np.nan)
 
 
 @special("Ndtri")
 def normal_quantile(b: Builder, p: Value) -> Value:
-    inside = b.Clip(p, 0, 1)
-    return _erfinv(b, inside * 2 - 1, inside * (1 - inside) * 4) * math.sqrt(2)
+    return b.Where((p >= 0) & (p <= 1), _erfinv(b, p * 2 - 1, p * (1 - p) * 4) * math.sqrt(2), np.nan)
 
 
 @special("Dawsn")
@@ -88,7 +86,7 @@ def dawson(b: Builder, x: Value) -> Value:
 def exponential_integral(b: Builder, x: Value) -> Value:
     finite = b.Clip(x, 0, 720)  # the sum overflows before that, as the function does
     total = series_sum(b, finite, lambda n: finite * (n / (n + 1) / (n + 1)))
-    return b.Where(x > 0, total + b.Log(x) + np.euler_gamma, np.nan)
+    return b.Where(x < np.inf, total + b.Log(x) + np.euler_gamma, np.nan)
 
 
 @special("Spence")

@@ -48,7 +48,7 @@ def digamma(b: Builder, x: Value) -> Value:
     direct = b.Log(z) - 0.5 / z - series - b.Where(is_small, functools.reduce(b.Add, (1 / step for step in steps)), 0)
     angle = (x - b.Round(x)) * math.pi
     reflected = direct - b.Cos(angle) / b.Sin(angle) * math.pi
-    return b.Where((x <= 0) & _is_whole(b, x), np.nan, b.Where(x < 0, reflected, direct))
+    return b.Where(x < 0, b.Where(_is_whole(b, x), np.nan, reflected), b.Where(b.Equal(x, 0), -np.inf, direct))
 
 
 @special("Zeta")

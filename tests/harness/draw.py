@@ -16,6 +16,10 @@ NUMBERS = (*FLOATS, "float32", "bfloat16", "int32", *INTEGERS)
 COMPLEX = ("complex64", "complex128")
 ANY = (*NUMBERS, "bool", "bool", "string")
 
+_XLA_ONLY = (  # these have no other kernel on a CPU
+    *("Conv2DBackpropFilterV2", "Conv2DBackpropInputV2"),
+    *("SegmentMaxV2", "SegmentMinV2", "SegmentProdV2", "SegmentSumV2"),
+)
 _EDGES = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 1.5, 2.5)
 _WORDS = ("", "a", "b", "ab", "Ferry", "two words", "é", "12")
 
@@ -33,7 +37,11 @@ class Draw:
         """Add the op under test, with inputs and attributes in the order of `tf.raw_ops`."""
         function = getattr(tf.raw_ops, self.op)
         names = inspect.signature(inspect.unwrap(function)).parameters
-        return function(**dict(zip(names, inputs, strict=False)), **attrs)
+
+        def add_op():
+            return function(**dict(zip(names, inputs, strict=False)), **attrs)
+
+        return tf.function(add_op, jit_compile=True, autograph=False)() if self.op in _XLA_ONLY else add_op()
 
     def choice(self, options):
         return options[self.rng.integers(len(options))]

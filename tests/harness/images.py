@@ -19,4 +19,4 @@ def add_internal_op(op, inputs, **attrs):
     from tensorflow.python.framework import op_def_library, op_def_registry
 
     names = [argument.name for argument in op_def_registry.get(op).input_arg]
-    return op_def_library.apply_op(op, **dict(zip(names, inputs, strict=True)), **attrs)
+    return op_def_library.apply_op(op, name="internal", **dict(zip(names, inputs, strict=True)), **attrs)
