@@ -1,10 +1,13 @@
 """Model files in their own runtimes. Each runtime is imported only when a session is opened."""
 
+import glob
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,6 +45,14 @@ class OnnxRuntimeSession:
         return list(self._session.run(list(outputs), dict(feeds)))
 
 
+class Loading(NamedTuple):
+    """What to run before a GraphDef or a TF1 checkpoint is used: TensorFlow has no loader that knows."""
+
+    checkpoint: Path | None = None
+    restore_ops: Sequence[str] = ()
+    init_ops: Sequence[str] = ()
+
+
 class TensorFlowSession:
     """Loads a model as TensorFlow Serving does. A name is a key of the signature, or a tensor's name."""
 
@@ -52,6 +63,7 @@ class TensorFlowSession:
         is_text: bool = False,
         tags: Sequence[str] = ("serve",),
         signature: str | None = "serving_default",
+        loading: Loading | None = None,
     ) -> None:
         tensorflow = import_tensorflow()
         self._tf = tf = tensorflow.compat.v1
@@ -60,35 +72,38 @@ class TensorFlowSession:
         with self._session.graph.as_default():
             if format == "SavedModel":
                 assert isinstance(model, Path)
-                meta = tf.saved_model.load(self._session, list(tags), str(model.parent), clear_devices=True)
+                meta = self._load_saved_model(model, is_text, tags)
             else:
-                meta = self._load_graph(format, model, is_text)
+                meta = self._load_graph(format, model, is_text, loading or Loading())
         chosen = meta.signature_def.get(signature or "")
         self._feeds, self._fetches = (_tensor_names(getattr(chosen, side, {})) for side in ("inputs", "outputs"))
         placeholders = [op.outputs[0].name for op in self._session.graph.get_operations() if op.type == "Placeholder"]
         self.inputs = list(self._feeds) if chosen else placeholders
         self.outputs = list(self._fetches)
 
-    def _load_graph(self, format: str, model: Path | bytes, is_text: bool) -> Any:
-        from google.protobuf import text_format
+    def _load_saved_model(self, file: Path, is_text: bool, tags: Sequence[str]) -> Any:
+        """TensorFlow goes by the name saved_model.pb, and takes the folder's path for a pattern."""
+        load = partial(self._tf.saved_model.load, self._session, list(tags), clear_devices=True)
+        if file.name == "saved_model.pb" and not is_text and not glob.has_magic(str(file)):
+            return load(str(file.parent))
+        from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-        tf, meta = self._tf, self._tf.MetaGraphDef()
-        message = meta if format == "MetaGraphDef" else meta.graph_def
-        data = model if isinstance(model, bytes) else model.read_bytes()
-        text_format.Parse(data.decode("utf-8-sig"), message) if is_text else message.ParseFromString(data)
-        if format == "MetaGraphDef":
-            assert isinstance(model, Path)
-            saver = tf.train.import_meta_graph(meta, clear_devices=True)
-            if saver is not None:
-                saver.restore(self._session, str(model.with_suffix("")))
-            self._session.run(tf.tables_initializer())
-            return meta
+        with tempfile.TemporaryDirectory(prefix="graphferry-") as folder:
+            Path(folder, "saved_model.pb").write_bytes(_parse(SavedModel(), file, is_text).SerializeToString())
+            for name in ("variables", "assets"):
+                Path(folder, name).symlink_to(file.absolute().with_name(name), target_is_directory=True)
+            return load(folder)
+
+    def _load_graph(self, format: str, model: Path | bytes, is_text: bool, loading: Loading) -> Any:
+        meta = self._tf.MetaGraphDef()
+        _parse(meta if format == "MetaGraphDef" else meta.graph_def, model, is_text)
         for node in meta.graph_def.node:
             node.device = ""
-        tf.import_graph_def(meta.graph_def, name="")
-        # A frozen graph keeps the ops that fill its tables, but nothing says to run them.
-        operations = self._session.graph.get_operations()
-        self._session.run([op for op in operations if op.type.startswith(("InitializeTable", "LookupTableImport"))])
+        self._tf.import_graph_def(meta.graph_def, name="")
+        operation = self._session.graph.get_operation_by_name
+        for name in loading.restore_ops:
+            self._session.run(operation(name), {meta.saver_def.filename_tensor_name: str(loading.checkpoint)})
+        self._session.run([*map(operation, loading.init_ops)])
         return meta
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
@@ -107,6 +122,14 @@ class LiteSession:
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         results = self._runner(**{name: _as_bytes(feed) for name, feed in feeds.items()})
         return [_as_text(results[name]) for name in outputs]
+
+
+def _parse(message: Any, model: Path | bytes, is_text: bool) -> Any:
+    from google.protobuf import text_format
+
+    data = model if isinstance(model, bytes) else model.read_bytes()
+    text_format.Parse(data.decode("utf-8-sig"), message) if is_text else message.ParseFromString(data)
+    return message
 
 
 def _tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphferry.importer.detection import detect
-from graphferry.ir.errors import BadArgument, Error
+from graphferry.ir.collector import collector_paused
+from graphferry.ir.errors import BadArgument, Error, Unsupported
 from graphferry.ir.graph import Graph
 
 
+@collector_paused()
 def import_graph(
     source: Any,
     *,
@@ -47,5 +49,7 @@ def import_graph(
     except Error as error:
         error.locate(file=found.path)
         raise
+    except MemoryError:
+        raise Unsupported("reading it takes more memory than there is", file=found.path) from None
     graph.source = None if found.path is None else str(found.path)
     return graph

@@ -18,6 +18,7 @@ from graphferry.ir.errors import BadArgument, InvalidModel
 Format = Literal["ONNX", "GraphDef", "SavedModel", "MetaGraphDef", "Keras", "tf.function"]
 
 _HEAD_SIZE = 65536
+_BESIDE_THE_GRAPH = ("fingerprint.pb", "keras_metadata.pb")
 _MESSAGES: dict[str, Format] = {"onnx.ModelProto": "ONNX", "tensorflow.GraphDef": "GraphDef"}
 _CLASSES: dict[tuple[str, str], Format] = {
     ("keras", "Model"): "Keras",
@@ -77,6 +78,8 @@ def _detect_path(path: Path) -> Source:
     prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", str(path))
     if (prefix != str(path) or not path.exists()) and Path(f"{prefix}.meta").is_file():
         return _detect_file(Path(f"{prefix}.meta"))
+    if path.name in _BESIDE_THE_GRAPH:
+        raise InvalidModel("this part of a SavedModel holds no graph", remedy="Give the model's folder.", file=path)
     if path.is_file() and (prefix == str(path) or not Path(f"{prefix}.index").exists()):
         return _detect_file(path)
     if Path(f"{prefix}.index").exists():
@@ -94,7 +97,7 @@ def _detect_folder(folder: Path) -> Source:
                 return _detect_file(entry)
     if {"config.json", "model.weights.h5"} <= {entry.name for entry in entries}:
         return Source("Keras", folder)
-    metas = [entry for entry in entries if entry.suffix == ".meta" and entry.is_file()]
+    metas = [entry for entry in entries if entry.suffix.lower() == ".meta" and entry.is_file()]
     if len(metas) == 1:
         return _detect_file(metas[0])
     if metas and Path(f"{latest_checkpoint(folder)}.meta") in metas:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from graphferry.ir.dtypes import Array, DType
 
 
@@ -37,3 +39,13 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)})"
+
+
+class Repeated(Tensor):
+    """One element that fills a whole shape."""
+
+    __slots__ = ("element",)
+
+    def __init__(self, element: Array, shape: Sequence[int]) -> None:
+        super().__init__(element.dtype, shape, lambda: np.broadcast_to(element, shape))
+        self.element = element

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from graphferry.executor import run
-from graphferry.executor.sessions import LiteSession, OnnxRuntimeSession, TensorFlowSession
+from graphferry.executor.sessions import LiteSession, Loading, OnnxRuntimeSession, TensorFlowSession
 from graphferry.importer.detection import Source, detect
 from graphferry.importer.tf.hazards import hazardous_ops
 from graphferry.importer.tf.model import open_model
 from graphferry.importer.tf.signatures import choose_signature
+from graphferry.importer.tf.store import init_ops, restore_ops
 from graphferry.ir.errors import Error, Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.verification.process import Rejected, RuntimeProcess
@@ -51,6 +52,7 @@ class ModelFile:
     tag: str | None = None
     signature: str | None = None
     outputs: Sequence[str] | None = None
+    inputs: Sequence[str] | None = None
 
     def open_in(self, process: RuntimeProcess, *, trusted: bool) -> None:
         source = self.source
@@ -59,7 +61,7 @@ class ModelFile:
             process.open(OnnxRuntimeSession, content)
             return
         model = open_model(source, self.tag)
-        if not trusted and (hazards := hazardous_ops(model, self.signature, self.outputs)):
+        if not trusted and (hazards := hazardous_ops(model, self.signature, self.outputs, self.inputs)):
             listed = ", ".join(f"{op} (node {nodes[0]!r})" for op, nodes in hazards.items())
             raise Unsupported(
                 f"running it in TensorFlow would touch files, the network or Python, through {listed}",
@@ -67,7 +69,8 @@ class ModelFile:
                 remedy="If you trust the model, pass --trust. To convert it without running it, pass --no-verify.",
             )
         tags, signature = list(model.meta.meta_info_def.tags), choose_signature(model, self.signature)
-        process.open(TensorFlowSession, source.format, content, source.is_text, tags, signature)
+        loading = Loading(model.checkpoint, restore_ops(model), init_ops(model))
+        process.open(TensorFlowSession, source.format, content, source.is_text, tags, signature, loading)
 
 
 def open_target(path: Path, process: RuntimeProcess, *, trusted: bool) -> None:

@@ -84,8 +84,10 @@ class Bundle:
             if part.dtype != dtype or part.shape != _region_shape(region, shape):
                 raise InvalidModel(f"a slice of {key!r} does not fit it")
             parts.append((region, part))
-        if sum(part.size for _, part in parts) < math.prod(shape):
-            raise InvalidModel(f"slices of {key!r} are missing")
+        if sum(part.size for _, part in parts) != math.prod(shape):
+            raise InvalidModel(f"slices of {key!r} are missing, or overlap")
+        if math.prod(shape) > sum(shard.size for shard in list(self._shards.values())):
+            raise InvalidModel(f"tensor bytes disagree with the shape: {key!r} is larger than the checkpoint")
 
         def load() -> Array:
             whole, filled = np.empty(shape, dtype), np.zeros(shape, bool)

@@ -11,7 +11,7 @@ from graphferry.ir.errors import InvalidModel, Unsupported
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER_SIZE = 48
-MAX_KEY_SIZE = 65536
+_MOST_KEY_GROWTH = 64  # keys share prefixes, but TensorFlow spells every 16th one out
 _TRAILER_SIZE = 5  # a compression code and a checksum
 
 
@@ -56,13 +56,14 @@ def _block(file: OpenFile, offset: int, size: int) -> Iterator[tuple[bytes, byte
         raise Unsupported("the checkpoint's index is compressed", remedy="Save it again.", file=file.path)
     restarts = int.from_bytes(data[size - 4 : size], "little")
     end = size - 4 * (restarts + 1)
-    key, position = b"", 0
+    key, position, allowance = b"", 0, _MOST_KEY_GROWTH * size
     while position != end:
         shared, position = read_varint(data, position)
         key_size, position = read_varint(data, position)
         value_size, position = read_varint(data, position)
         value_start = position + key_size
-        if shared > len(key) or shared + key_size > MAX_KEY_SIZE or value_start + value_size > end:
+        allowance -= shared + key_size
+        if shared > len(key) or allowance < 0 or value_start + value_size > end:
             raise DecodeError
         key = key[:shared] + data[position:value_start]
         position = value_start + value_size

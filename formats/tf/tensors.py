@@ -13,11 +13,12 @@ from graphferry.formats.tf.schemas import Message
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array, DType
 from graphferry.ir.errors import InvalidModel, Unsupported
-from graphferry.ir.tensors import Tensor
+from graphferry.ir.tensors import Repeated, Tensor
 
 Shape = tuple[int | None, ...]
 
 MAX_RANK = 64  # NumPy's
+MOST_REPEATED_BYTES = 1 << 31  # of a constant that lists fewer values than it has
 _MAX_BYTES = 2**63 - 1
 # dtype: (the field that lists its values, the type of the numbers there)
 _FIELDS: dict[DType, tuple[str, DType]] = {
@@ -123,6 +124,9 @@ def _repeating_last(values: Array, shape: tuple[int, ...]) -> Tensor:
         raise InvalidModel(f"tensor values disagree with the shape: {list(shape)} cannot hold {values.size}")
     if values.size == count:
         return Tensor.of(values.reshape(shape))
+    if count * values.itemsize > MOST_REPEATED_BYTES:
+        cause = f"a constant declares {count:,} elements but lists {values.size:,}"
+        raise Unsupported(f"{cause}; the limit for such a constant is {MOST_REPEATED_BYTES >> 30} GiB")
     if values.size <= 1:
-        return Tensor.of(np.broadcast_to(values.reshape(()) if values.size else np.zeros((), values.dtype), shape))
+        return Repeated(values.reshape(()) if values.size else np.zeros((), values.dtype), shape)
     return Tensor(values.dtype, shape, lambda: np.pad(values, (0, count - values.size), "edge").reshape(shape))

@@ -12,44 +12,56 @@ from graphferry.importer.tf.endpoints import infer_outputs
 from graphferry.importer.tf.model import Model
 from graphferry.importer.tf.ordering import ancestors
 from graphferry.importer.tf.program import Program
-from graphferry.importer.tf.signatures import choose_signature, read_signature
+from graphferry.importer.tf.signatures import Signature, choose_signature, read_signature
 from graphferry.importer.tf.store import asset_paths, init_ops, restore_ops, setup_nodes
 from graphferry.ir.errors import InvalidModel
 
 _HAZARD = re.compile(
     r"File|PyFunc|Reader|Save|Restore|Checkpoint|^Load|Dataset|RecordInput|ImmutableConst|VocabRemapping|Dump"
     r"|Summary(Db)?Writer|^Write.*Summary|Rpc|Remote|Send|Recv|Collective|^Abort|Xla(CallModule|CustomCall|HostCompute)"
-    r"|^Debug(Identity|NanCount|NumericSummary)"
+    r"|^Debug(Identity|NanCount|NumericSummary)|FixedUnigramCandidateSampler|Skipgram|DeserializeIterator|InFdo$"
+    r"|SymbolicGradient|WorkerHeartbeat"
 )
 _CHECKED_IN_SETUP = ("RestoreV2", *TEXT_FILE_READERS)
 
 
-def hazardous_ops(model: Model, signature: str | None, outputs: Sequence[str] | None) -> dict[str, list[str]]:
+def hazardous_ops(
+    model: Model, signature: str | None, outputs: Sequence[str] | None, inputs: Sequence[str] | None = None
+) -> dict[str, list[str]]:
     """By op, the names of such nodes among all that a session runs to load the model and to compute the outputs.
 
     Restoring the model's own checkpoint, and reading vocabularies inside its folder, do not count.
     """
     graph = model.graph
     setup = setup_nodes(model, Program(graph))
-    loading = ancestors(graph.nodes, [*restore_ops(model), *init_ops(model)]).values()
-    running = ancestors(graph.nodes, _roots(model, signature, outputs)).values()
     # TensorFlow may swap a function for any other that claims to implement the same interface.
     substitutes = [node for name in graph.implementations() for node in graph.function(name).nodes.values()]
     nested = [node for node in setup.values() if node.op not in _CHECKED_IN_SETUP]  # in branches and loops, unchecked
-    found = [node for node in _reach(graph, [*running, *substitutes, *nested]) if _is_hazard(node)]
-    found += [node for node in _reach(graph, loading) if _is_hazard(node) and node.op not in _CHECKED_IN_SETUP]
+    found = [*_reach(graph, [*_running(model, signature, inputs, outputs), *substitutes, *nested])]
     found += [node for node in setup.values() if node.op in _CHECKED_IN_SETUP and not _reads_own(node, setup, model)]
+    # A loader feeds the checkpoint's path to the restore op only, and the paths of assets to the init op only.
+    for roots, checked in ((restore_ops(model), ("RestoreV2",)), (init_ops(model), TEXT_FILE_READERS)):
+        found += [node for node in _reach(graph, ancestors(graph.nodes, roots).values()) if node.op not in checked]
     ops: dict[str, list[str]] = {}
-    for node in found:
+    for node in filter(_is_hazard, found):
         ops.setdefault(node.op, []).append(node.name)
     return {op: sorted(set(names)) for op, names in sorted(ops.items())}
 
 
-def _roots(model: Model, signature: str | None, outputs: Sequence[str] | None) -> list[str]:
+def _running(
+    model: Model, signature: str | None, inputs: Sequence[str] | None, outputs: Sequence[str] | None
+) -> list[Node]:
+    """The nodes of the main graph that computing the outputs runs. What is fed is not computed."""
+    nodes = model.graph.nodes
     name = choose_signature(model, signature)
-    keys = {} if name is None else read_signature(model, name).outputs
-    refs = list(keys.values()) if outputs is None else [keys.get(output) or parse_ref(output) for output in outputs]
-    return [top_level(name, model.graph.nodes) or name for name, _ in refs or infer_outputs(model.graph, set())]
+    keys = Signature({}, {}, {}) if name is None else read_signature(model, name)
+    fed = {keys.inputs.get(x) or parse_ref(x) for x in inputs or ()}
+    refs = [keys.outputs.get(x) or parse_ref(x) for x in (keys.outputs if outputs is None else outputs)]
+    roots = [top_level(name, nodes) or name for name, _ in refs or infer_outputs(model.graph, {x for x, _ in fed})]
+    cut = {
+        key: Node(key, x.op, [ref for ref in x.inputs if ref not in fed], {}, x.controls) for key, x in nodes.items()
+    }
+    return [nodes[key] for key in ancestors(cut, roots)]
 
 
 def _reach(graph: GraphDef, nodes: Iterable[Node]) -> Iterator[Node]:
@@ -76,7 +88,7 @@ def _reads_own(node: Node, setup: dict[str, Node], model: Model) -> bool:
     if node.op == "RestoreV2":
         fed = parse_ref(model.meta.saver_def.filename_tensor_name)
         return model.checkpoint is not None and _copied_from(node.inputs[0], setup) == fed[0]
-    paths = asset_paths(model)
+    paths = asset_paths(model) if model.format == "SavedModel" else {}  # only its loader feeds them
     for name in _file_names(node.inputs[1], setup):
         if name not in paths or model.folder is None:
             return False

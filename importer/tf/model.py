@@ -8,12 +8,13 @@ from graphferry.formats.tf import schemas
 from graphferry.formats.tf.checkpoint_state import checkpoint_of
 from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.schemas import Message
-from graphferry.importer.detection import Source
+from graphferry.importer.detection import Format, Source
 from graphferry.ir.errors import BadArgument, InvalidModel, suggest
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    format: Format
     graph: GraphDef
     meta: Message  # the MetaGraphDef; an empty one for a GraphDef
     folder: Path | None  # that asset files must lie in
@@ -26,16 +27,18 @@ def open_model(source: Source, tag: str | None = None) -> Model:
         raise BadArgument(f"only a SavedModel has tags, and this is a {source.format}")
     no_meta = schemas.message_class("MetaGraphDef")()
     if source.path is None:
-        return Model(GraphDef(schemas.parse("GraphDef", source.live.SerializeToString()), None), no_meta, None, None)
+        graph = GraphDef(schemas.parse("GraphDef", source.live.SerializeToString()), None)
+        return Model(source.format, graph, no_meta, None, None)
     file, folder = OpenFile(source.path), source.path.parent
     proto = schemas.parse_file(source.format, file, text=source.is_text)
     if source.format == "GraphDef":
-        return Model(GraphDef(proto, file), no_meta, folder, None)
+        return Model(source.format, GraphDef(proto, file), no_meta, folder, None)
     if source.format == "SavedModel":
         meta, checkpoint = _tagged(proto, tag), folder / "variables" / "variables"
     else:
         meta, checkpoint = proto, checkpoint_of(source.path)
-    return Model(GraphDef(meta.graph_def, file, meta.meta_info_def.stripped_op_list.op), meta, folder, checkpoint)
+    graph = GraphDef(meta.graph_def, file, meta.meta_info_def.stripped_op_list.op)
+    return Model(source.format, graph, meta, folder, checkpoint)
 
 
 def meta_graphs(source: Source) -> dict[str, Message]:
@@ -47,7 +50,11 @@ def meta_graphs(source: Source) -> dict[str, Message]:
 
 
 def _by_tag(saved_model: Message) -> dict[str, Message]:
-    return {",".join(sorted(set(map(str, meta.meta_info_def.tags)))): meta for meta in saved_model.meta_graphs}
+    """Of two graphs with the same tags, TensorFlow loads the first."""
+    metas: dict[str, Message] = {}
+    for meta in saved_model.meta_graphs:
+        metas.setdefault(",".join(sorted(set(map(str, meta.meta_info_def.tags)))), meta)
+    return metas
 
 
 def _tagged(saved_model: Message, tag: str | None) -> Message:

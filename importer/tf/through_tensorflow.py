@@ -1,5 +1,6 @@
 """Keras models and tf.functions. Only TensorFlow can make a graph of these, so it is asked for a SavedModel."""
 
+import json
 import shutil
 import tempfile
 import zipfile
@@ -8,8 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from graphferry.formats.files import DOWNLOAD_AGAIN
 from graphferry.importer.detection import Source
 from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
+
+_OLDEST_KERAS = [3, 12]
 
 
 @contextmanager
@@ -44,11 +48,20 @@ def _save(source: Source, folder: Path) -> None:
 def _load_keras(path: Path, scratch: Path) -> Any:
     import keras
 
+    if [int(part) for part in keras.__version__.split(".")[:2]] < _OLDEST_KERAS:
+        cause = f"the safe mode of Keras {keras.__version__} lets a file run code, or read other files"
+        raise Unsupported(cause, remedy="Upgrade Keras. Or load a model that you trust, and give the keras.Model.")
     if path.is_file():  # Keras goes by the suffix
         path = Path(shutil.copyfile(path, scratch / ("model.keras" if zipfile.is_zipfile(path) else "model.h5")))
     try:
         return keras.saving.load_model(str(path.absolute()), compile=False, safe_mode=True)
     except Exception as error:
+        if isinstance(error, OSError | EOFError | zipfile.BadZipFile | json.JSONDecodeError):
+            cause = f"the Keras file is truncated or damaged: {_summary(error)}"
+            raise InvalidModel(cause, remedy=DOWNLOAD_AGAIN) from None
+        if "No model config" in str(error):
+            remedy = "Build the model, load the weights into it, and give the keras.Model."
+            raise InvalidModel("this HDF5 file holds weights or other data, but no model", remedy=remedy) from None
         remedy = "If it has custom layers or Lambda code that you trust, load it yourself and give the keras.Model."
         raise InvalidModel(f"Keras cannot load it in safe mode: {_summary(error)}", remedy=remedy) from None
 

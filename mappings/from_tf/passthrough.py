@@ -5,16 +5,20 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import DType, is_float
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.tensors import Tensor
+from graphferry.ir.tensors import Repeated, Tensor
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.resources import node_name
+
+_MOST_SPELLED_OUT = 1 << 16  # elements of a constant that repeats one value
 
 
 @from_tf("Const")
 def const(b: Builder, *, value: Tensor, dtype: DType) -> Value:
     if value.dtype != dtype:
         raise InvalidModel(f"its value is {value.dtype}, but its type is {dtype}")
+    if isinstance(value, Repeated) and value.size > _MOST_SPELLED_OUT:  # the target is to stay as small as the source
+        return b.Expand(b.constant(value.element), list(value.shape))
     return b.constant(value, name=node_name(b) if is_float(dtype) else None)
 
 

@@ -70,10 +70,10 @@ def peak_memory(action):
 
 @pytest.mark.parametrize("content", ["float_val: 1", "float_val: [1, 2]", ""])
 def test_a_huge_constant_allocates_nothing(content):
-    source = graph_def(placeholder("x", [1]), const("c", [10**12], content), node("y", "AddV2", "x", "c", T=FLOAT))
+    source = graph_def(placeholder("x", [1]), const("c", [10**8], content), node("y", "AddV2", "x", "c", T=FLOAT))
     graphferry.import_graph(source)  # loads the modules
     graph, peak = peak_memory(lambda: graphferry.import_graph(source))
-    assert graph.outputs[0].shape == (10**12,)
+    assert graph.outputs[0].shape == (10**8,)
     assert peak < 1e6
 
 
