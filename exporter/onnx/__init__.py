@@ -1,13 +1,14 @@
 """IR to ONNX."""
 
+import functools
 from pathlib import Path
 
 import onnx
 
 import graphferry
 from graphferry.exporter.onnx.interface import declare_interface, hide_ranks
-from graphferry.exporter.onnx.lowering import OLDEST_OPSET, lower
 from graphferry.exporter.onnx.names import writable
+from graphferry.exporter.onnx.opsets import OLDEST_OPSET, lower_to_opset
 from graphferry.exporter.onnx.protos import GraphWriter
 from graphferry.formats.onnx.writing import write_model
 from graphferry.ir.errors import BadArgument
@@ -20,10 +21,7 @@ def write_onnx(graph: Graph, path: Path, *, opset: int | None, optimizes: bool) 
     """Gives the notes for the user, the opset, and whether the file is beyond ONNX Runtime."""
     if opset is not None and opset not in range(OLDEST_OPSET, OPSET + 1):
         raise BadArgument(f"opset {opset} cannot be written", remedy=f"Choose one from {OLDEST_OPSET} to {OPSET}.")
-    graph = graph.copy()
-    if optimizes:
-        optimize(graph)
-    graph, dialect = lower(graph, opset)
+    graph, dialect = lower_to_opset(functools.partial(_prepared, graph, optimizes), opset, tidies=optimizes)
     hide_ranks(graph)
     kept = graph.metadata.get("onnx", {})
     model = onnx.ModelProto(
@@ -39,3 +37,10 @@ def write_onnx(graph: Graph, path: Path, *, opset: int | None, optimizes: bool) 
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import))
     write_model(path, model, writer.initializers)
     return graph.notes, dialect.opset, not dialect.heeds_runtime
+
+
+def _prepared(source: Graph, optimizes: bool) -> Graph:
+    graph = source.copy()
+    if optimizes:
+        optimize(graph)
+    return graph

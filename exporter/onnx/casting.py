@@ -3,7 +3,7 @@
 import itertools
 
 from graphferry.exporter.onnx import kernels
-from graphferry.exporter.onnx.dialect import Dialect, parameters
+from graphferry.exporter.onnx.dialect import Dialect, op_names, parameters
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT64, DType
@@ -11,25 +11,20 @@ from graphferry.ir.graph import Node
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # The dtype is part of what these ops mean.
-_BOUND_TO_DTYPE = _names(
-    "BitCast BitShift Cast CastLike ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger QLinearConv"
-    " QLinearMatMul QuantizeLinear If Loop Scan SequenceMap"
+_BOUND_TO_DTYPE = op_names(
+    "BitCast BitShift Cast CastLike ConstantOfShape ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger"
+    " QLinearConv QLinearMatMul QuantizeLinear If Loop Scan SequenceMap"
 )
 # These only move elements or compute modulo 2**bits, so int64 can stand for uint64.
-_SIGN_BLIND = _names(
+_SIGN_BLIND = op_names(
     "Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Compress Concat CumProd CumSum DepthToSpace Einsum Equal"
     " Expand EyeLike Flatten Gather GatherElements GatherND Identity MatMul Mul Neg NonZero OneHot Pad ReduceProd"
     " ReduceSum Reshape ReverseSequence Shape Size Slice SpaceToDepth Split Squeeze Sub Tile Transpose Trilu Unsqueeze"
     " Where"
 )
 # These only compare elements, so any type that keeps their order serves, a float too.
-_ORDERING = _names("ArgMax ArgMin Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin TopK Unique")
+_ORDERING = op_names("ArgMax ArgMin Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin TopK Unique")
 _DTYPE_ATTRIBUTES = ("dtype", "output_datatype")
 _HALF_RANGE = 2**63
 
@@ -78,8 +73,6 @@ def _retyped(b: Builder, node: Node, changes: list[DType], is_written: list[bool
             inputs[at] = _convert(b, node, node.input(at), next(remaining))
     results_as = list(remaining)
     attrs = node.attrs | {name: results_as[0] for name in _DTYPE_ATTRIBUTES if name in node.attrs}
-    if node.op == "ConstantOfShape":
-        attrs["value"] = b.constant(node.attrs["value"].numpy(), results_as[0]).tensor
     results = b.emit(node.op, inputs, attrs, len(node.outputs))
     return [_convert(b, node, result, old.dtype) for result, old in zip(results, node.outputs, strict=True)]
 

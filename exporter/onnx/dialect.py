@@ -44,6 +44,10 @@ class Dialect(NamedTuple):
         return _takes(op, schema, binding, self.heeds_runtime)
 
 
+def op_names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def parameters(node: Node, form: Form) -> Iterator[tuple[Parameter, Value]]:
     yield from ((form.schema.input(at), value) for at, value in enumerate(form.inputs) if value is not None)
     yield from ((form.schema.output(at), value) for at, value in enumerate(node.outputs))
@@ -67,4 +71,6 @@ def _takes(op: str, schema: Schema, binding: Binding, heeds_runtime: bool) -> bo
         return True
     # ONNX Runtime itself computes float16 in float32, and a GPU then keeps the narrow type.
     takes_half = any(type == _HALF and parameter in schema.inputs for parameter, type in binding)
-    return takes_half and kernels.has_kernel(op, schema.since, {x: _FLOAT if y == _HALF else y for x, y in types.items()})
+    return takes_half and kernels.has_kernel(
+        op, schema.since, {x: _FLOAT if y == _HALF else y for x, y in types.items()}
+    )

@@ -29,7 +29,9 @@ def hide_ranks(graph: Graph) -> None:
         users = list(value.users)
         with Builder(graph) as b:
             # Inference gives up on a sequence whose elements differ in rank.
-            pair = b.add_node("SequenceConstruct", [value, b.constant([], value.dtype)], {}, [SequenceType(value.dtype)])
+            pair = b.add_node(
+                "SequenceConstruct", [value, b.constant([], value.dtype)], {}, [SequenceType(value.dtype)]
+            )
             (hidden,) = b.add_node("SequenceAt", [*pair, b.constant(0)], {}, [value.type])
         for user in users:
             user.detach()
@@ -40,7 +42,10 @@ def hide_ranks(graph: Graph) -> None:
 def declare_interface(proto: onnx.GraphProto, graph: Graph) -> None:
     kept: dict[str, Any] = graph.metadata.get("onnx", {})
     dim_names = DimNames(name for value in graph.inputs for name in symbols_in(value.type))
-    for side, values, typed in ((proto.input, graph.inputs, graph.inputs), (proto.output, graph.outputs, graph.results)):
+    for side, values, typed in (
+        (proto.input, graph.inputs, graph.inputs),
+        (proto.output, graph.outputs, graph.results),
+    ):
         for value, source in zip(values, typed, strict=True):
             name = str(value.name)
             declared = dict(enumerate(kept.get("dims", {}).get(name) or ()))
@@ -49,7 +54,9 @@ def declare_interface(proto: onnx.GraphProto, graph: Graph) -> None:
                 return dim_names.name(dim, name, axis, declared.get(axis))
 
             type = value.type if is_unranked(source.type) and source.dtype == value.dtype else source.type
-            info = side.add(name=writable(name), type=type_proto(type, name_dim), **kept.get("values", {}).get(name, {}))
+            info = side.add(
+                name=writable(name), type=type_proto(type, name_dim), **kept.get("values", {}).get(name, {})
+            )
             if is_unranked(type):
                 info.type.tensor_type.shape.SetInParent()
                 info.type.denotation = ANY_RANK

@@ -15,7 +15,9 @@ NEWEST_RUNTIME_OPSET = 28
 def table() -> dict[str, list[dict[str, frozenset[str]]]]:
     stored = json.loads(Path(__file__).with_name("kernels.json").read_bytes())
     sets = [frozenset(types.split()) for types in stored["types"]]
-    return {op: [{name: sets[at] for name, at in row.items()} for row in rows] for op, rows in stored["kernels"].items()}
+    return {
+        op: [{name: sets[at] for name, at in row.items()} for row in rows] for op, rows in stored["kernels"].items()
+    }
 
 
 def has_any_kernel(op: str, since: int) -> bool:

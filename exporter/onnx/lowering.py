@@ -1,35 +1,95 @@
-"""Rewrites a graph until one opset can hold it, and chooses that opset."""
+"""Rewrites a graph until one opset can hold it."""
 
-from graphferry.exporter.onnx import kernels
+import functools
+
 from graphferry.exporter.onnx.casting import cast_around
 from graphferry.exporter.onnx.dialect import Dialect
+from graphferry.exporter.onnx.runtime_faults import guard_against_faults
+from graphferry.exporter.onnx.substitutes import SUBSTITUTES
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph, Node
-from graphferry.ir.passes.legalize import legalize
-from graphferry.ir.passes.rewriter import Replacement
+from graphferry.ir.passes.duplicates import merge_duplicates
+from graphferry.ir.passes.folding import FOLDING
+from graphferry.ir.passes.rewriter import Replacement, apply, rewrite
 from graphferry.ir.registry import definition
-from graphferry.ir.schemas import OPSET
 from graphferry.mappings.onnx_versions.downgrades import DOWNGRADES
 from graphferry.mappings.onnx_versions.forms import form_at
 
-OLDEST_OPSET, DEFAULT_OPSET = 13, 18
+# The nodes that remain beyond a dialect, each with the error that stopped its decomposition, if one did.
+Blockers = dict[Node, Unsupported | None]
+# Decomposed, these are many times slower, so they are rather computed in float32 than in float64.
+_COSTLY = frozenset({"Conv", "ConvTranspose", "DeformConv"})
 
 
-def lower(graph: Graph, opset: int | None) -> tuple[Graph, Dialect]:
-    for candidate in [opset] if opset else range(DEFAULT_OPSET, kernels.NEWEST_RUNTIME_OPSET + 1):
-        dialect, lowered = Dialect.of(candidate), graph.copy()
+def lower(graph: Graph, dialect: Dialect, *, tidies: bool) -> Blockers:
+    stuck: Blockers = {}
+    has_changed = _legalize(graph, dialect, stuck)
+    if dialect.heeds_runtime and not stuck and guard_against_faults(graph):
+        _legalize(graph, dialect, stuck)
+        has_changed = True
+    if has_changed and tidies:
+        apply(graph, FOLDING)
+        merge_duplicates(graph)
+    if _separate_results(graph) or has_changed:
+        _legalize(graph, dialect, stuck)
+    return {node: stuck[node] for node in graph.walk() if node in stuck} if stuck else {}
 
-        def rule(b: Builder, node: Node, dialect: Dialect = dialect) -> Replacement:
-            if form_at(node, dialect.opset) is None and form_at(node, OPSET) is not None:
-                return DOWNGRADES(b, node)
-            may_round = definition(node.op).decompose is None or "Conv" in node.op or "Pool" in node.op
-            return cast_around(b, node, dialect, may_round=may_round)
 
-        try:
-            legalize(lowered, dialect.supports, "ONNX", rule)
-        except Unsupported as error:
-            refusal = error
-            continue
-        return lowered, dialect
-    raise refusal
+def _legalize(graph: Graph, dialect: Dialect, stuck: Blockers) -> bool:
+    """Whether there was anything to do."""
+
+    def replace(b: Builder, node: Node) -> Replacement:
+        if node in stuck or dialect.supports(node):
+            return None
+        reason = None
+        for way in _WAYS:
+            try:
+                if replacement := way(b, node, dialect):
+                    return replacement
+            except Unsupported as error:  # another way, or another opset, may do without
+                error.locate(node=str(node))
+                reason = error
+        stuck[node] = reason
+        return None
+
+    if all(map(dialect.supports, graph.walk())):
+        return False
+    rewrite(graph, "lower to ONNX", replace)
+    return True
+
+
+def _downgrade(b: Builder, node: Node, dialect: Dialect) -> Replacement:
+    return DOWNGRADES(b, node) if form_at(node, dialect.opset) is None else None
+
+
+def _cast_exactly(b: Builder, node: Node, dialect: Dialect) -> Replacement:
+    return cast_around(b, node, dialect, may_round=node.op in _COSTLY)
+
+
+def _substitute(b: Builder, node: Node, dialect: Dialect) -> Replacement:
+    return SUBSTITUTES(b, node) if form_at(node, dialect.opset) else None
+
+
+def _decompose(b: Builder, node: Node, dialect: Dialect) -> Replacement:
+    if definition(node.op).decompose is None:
+        return None
+    return b.decompose(node.op, node.operands, node.arguments(), len(node.outputs))
+
+
+# To do without a node, from the cheapest and most exact.
+_WAYS = (_downgrade, _cast_exactly, _substitute, _decompose, functools.partial(cast_around, may_round=True))
+
+
+def _separate_results(graph: Graph) -> bool:
+    """Give each output a node of its own to name it, and tell whether any lacked one."""
+    has_changed = False
+    for part in [graph, *(subgraph for node in graph.walk() for subgraph in node.subgraphs)]:
+        claimed = set()
+        for at, (result, output) in enumerate(zip(part.results, part.outputs, strict=True)):
+            is_passed_through = part is graph and result.name == output.name and result in graph.inputs
+            if (result.producer is None or result in claimed) and not is_passed_through:
+                part.sink.inputs[at] = Builder(part).add_node("Identity", [result], {}, [result.type])[0]
+                has_changed = True
+            claimed.add(result)
+    return has_changed

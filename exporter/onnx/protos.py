@@ -32,21 +32,13 @@ class GraphWriter:
     def fill(self, proto: onnx.GraphProto, graph: Graph) -> None:
         """Add the nodes and constants of `graph`. Its interface has names already."""
         names, nodes = self._names, graph.nodes
-        copied = []
-        for result, output in zip(graph.results, graph.outputs, strict=True):
-            if result.producer is not None and result not in names:
-                names[result] = names[output]
-            elif names.get(result) != names[output]:
-                copied.append((result, names[output]))
+        names.update((result, names[output]) for result, output in zip(graph.results, graph.outputs, strict=True))
         for node in nodes:  # first, so that no made-up name takes one of the source's
             for value in node.outputs:
                 if value.origin and value not in names:
                     names[value] = self._value_names.claim(value.origin)
         for node in nodes:
             self._add_node(proto, node)
-        for result, name in copied:
-            source = self._name(result, proto, graph)
-            proto.node.add(op_type="Identity", name=self._node_names.claim(name), input=[source], output=[name])
 
     def _add_node(self, graph_proto: onnx.GraphProto, node: Node) -> None:
         form = form_at(node, self._opset)
@@ -70,14 +62,14 @@ class GraphWriter:
             for at, capture in enumerate(captures, len(node.operands)):
                 self._names[capture] = self._name(node.input(at), graph_proto, node.graph)
         for key in sorted(form.attrs):
-            if form.attrs[key] != schema.defaults.get(key):
+            if key not in schema.defaults or form.attrs[key] != schema.defaults[key]:
                 self._add_attribute(proto, schema, key, form.attrs[key])
 
     def _add_attribute(self, node: onnx.NodeProto, schema: Schema, name: str, content: Any) -> None:
         signature = signature_of(node.op_type, schema.domain, schema.since)
         assert signature is not None
         kind: Any = signature.kinds[name]
-        if content == () and name not in schema.required:
+        if isinstance(content, tuple) and not content and name not in schema.required:
             return
         proto = node.attribute.add(name=name, type=kind)
         match kind:
@@ -102,11 +94,12 @@ class GraphWriter:
 
     def _fill_subgraph(self, proto: onnx.GraphProto, graph: Graph, name: str) -> None:
         proto.name = name
-        for side, values, typed in ((proto.input, graph.inputs, graph.inputs), (proto.output, graph.outputs, graph.results)):
-            for value, source in zip(values, typed, strict=True):
-                wish = source.origin or f"{name}_{'input' if side is proto.input else 'output'}"
-                self._names[value] = self._value_names.claim(wish)
-                side.add(name=self._names[value], type=type_proto(source.type))
+        for value in graph.inputs:
+            self._names[value] = self._value_names.claim(value.origin or f"{name}_input")
+            proto.input.add(name=self._names[value], type=type_proto(value.type))
+        for value, result in zip(graph.outputs, graph.results, strict=True):
+            self._names[value] = self._value_names.claim(result.origin or f"{name}_output")
+            proto.output.add(name=self._names[value], type=type_proto(result.type))
         self.fill(proto, graph)
 
     def _name(self, value: Value, proto: onnx.GraphProto, graph: Graph) -> str:

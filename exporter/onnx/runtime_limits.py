@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+from graphferry.ir import dims
 from graphferry.ir.graph import Node
+from graphferry.ir.ops.windows import windows_of
 
 Limit = Callable[[Node], bool]
 _LIMITS: dict[str, list[Limit]] = {}
@@ -26,6 +28,48 @@ def batch_first(node: Node) -> bool:
     return bool(node.attrs["layout"])
 
 
-@_limit("AveragePool", "LpPool", "MaxPool")
+@_limit("AveragePool", "LpPool", "MaxPool", "MaxUnpool")
 def more_than_three_axes(node: Node) -> bool:
     return len(node.attrs["kernel_shape"]) > 3
+
+
+@_limit("AveragePool", "LpPool", "MaxPool")
+def padding_as_wide_as_window(node: Node) -> bool:
+    return any(max(window.before, window.after) >= window.size for window in windows_of(node.attrs))
+
+
+@_limit("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv")
+def dilated_same_padding(node: Node) -> bool:
+    return node.attrs["auto_pad"].startswith("SAME") and any(step > 1 for step in node.attrs.get("dilations", ()))
+
+
+@_limit("AveragePool")
+def counted_overhang(node: Node) -> bool:
+    is_dilated = any(step > 1 for step in node.attrs.get("dilations", ()))
+    return bool(is_dilated and node.attrs["ceil_mode"] and node.attrs["count_include_pad"])
+
+
+@_limit("Attention")
+def scores_or_short_mask(node: Node) -> bool:
+    """Masked scores come out finite, and a mask must cover every key."""
+    mask, past = node.optional_input(3), node.optional_input(4)
+    if len(node.outputs) > 3:
+        return True
+    if mask is None or any(x is not None and x.maybe_shape is None for x in node.inputs):
+        return False
+    keys = node.input(1).shape[-2] + (0 if past is None else past.shape[-2])
+    return mask.rank < 2 or (
+        dims.differ(mask.shape[-1], keys) if node.optional_input(6) is None else mask.shape[-1] != keys
+    )
+
+
+@_limit("ConvInteger")
+def zero_point_by_channel(node: Node) -> bool:
+    zero = node.optional_input(3)
+    return zero is not None and zero.maybe_shape not in ((), (1,))
+
+
+@_limit("MeanVarianceNormalization")
+def always(node: Node) -> bool:
+    """It leaves out the epsilon, and the checker cannot expand it."""
+    return True

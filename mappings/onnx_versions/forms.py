@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from graphferry.ir.graph import Node
+from graphferry.ir.ops.windows import windows_of
 from graphferry.ir.registry import definition
 from graphferry.ir.schemas import Schema, schema_of
 from graphferry.ir.value import Value
@@ -24,8 +25,8 @@ _RESPELLINGS: dict[str, list[tuple[int, Respelling]]] = {}
 _NEWER_CHOICES = {
     ("Pad", "mode"): {"wrap": 19},
     ("Resize", "coordinate_transformation_mode"): {"half_pixel_symmetric": 19},
-    ("ScatterElements", "reduction"): {"max": 18, "min": 18, "sub": 29, "div": 29},
-    ("ScatterND", "reduction"): {"max": 18, "min": 18, "sub": 29, "div": 29},
+    ("ScatterElements", "reduction"): {"max": 18, "min": 18, "mean": 29},
+    ("ScatterND", "reduction"): {"max": 18, "min": 18, "mean": 29},
 }
 
 
@@ -40,8 +41,10 @@ def form_at(node: Node, opset: int) -> Form | None:
     if not all(respell(node, form) for before, respell in _RESPELLINGS.get(node.op, ()) if opset < before):
         return None
     for name, attr in list(form.attrs.items()):
-        if name not in schema.attributes and form.attrs.pop(name) != newest.defaults.get(name):
-            return None
+        if name not in schema.attributes:
+            if name not in newest.defaults or attr != newest.defaults[name]:
+                return None
+            del form.attrs[name]
         if isinstance(attr, str) and opset < _NEWER_CHOICES.get((node.op, name), {}).get(attr, 0):
             return None
     fits = schema.fewest_inputs <= len(form.inputs) <= schema.most_inputs and len(node.outputs) <= schema.most_outputs
@@ -75,8 +78,14 @@ def even_split(node: Node, form: Form) -> bool:
 
 @_before(14, "Reshape")
 def reshape_without_zeros(node: Node, form: Form) -> bool:
-    sizes = node.input(1).ints()
-    return not form.attrs.pop("allowzero") or (sizes is not None and 0 not in sizes)
+    """A 0 then copies the input's size, which does no harm where that is the size that is asked for."""
+    if not form.attrs.pop("allowzero"):
+        return True
+    sizes, present = node.input(1).sizes(), dict(enumerate(node.input(0).maybe_shape or ()))
+    return sizes is not None and all(
+        size is not None and (size == present.get(axis) or (isinstance(size, int) and size != 0))
+        for axis, size in enumerate(sizes)
+    )
 
 
 @_before(19, "AveragePool")
@@ -151,3 +160,27 @@ def inference_only(node: Node, form: Form) -> bool:
 @_before(28, "Mod")
 def floored_integers(node: Node, form: Form) -> bool:
     return bool(node.attrs["fmod"]) or node.output.dtype.kind in "iu"
+
+
+@_before(28, "BitShift")
+def unsigned_shift(node: Node, form: Form) -> bool:
+    return node.output.dtype.kind == "u"
+
+
+@_before(29, "Gemm")
+def product_of_matrices(node: Node, form: Form) -> bool:
+    shape = node.input(0).maybe_shape
+    return shape is None or len(shape) == 2
+
+
+@_before(22, "AveragePool", "LpPool", "MaxPool")
+def windows_start_inside(node: Node, form: Form) -> bool:
+    """Older shape inference counts a window that starts in the padding, which runtimes leave out."""
+    shape = node.input(0).maybe_shape
+    if not node.attrs["ceil_mode"] or shape is None:
+        return True
+    pairs = zip(windows_of(node.attrs), shape[2:], strict=True)
+    return not any(
+        isinstance(length, int) and w.places(length) != -((w.span - length - sum(w.pads(length))) // w.stride) + 1
+        for w, length in pairs
+    )

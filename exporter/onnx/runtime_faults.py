@@ -1,0 +1,5 @@
+from graphferry.ir.graph import Graph
+
+
+def guard_against_faults(graph: Graph) -> bool:
+    return False

@@ -1,0 +1,69 @@
+"""Stand-ins for primitive ops that ONNX Runtime lacks for a dtype or an opset, where no cast helps."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from graphferry.ir import dtypes
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, UINT64
+from graphferry.ir.graph import Node
+from graphferry.ir.passes.rewriter import Replacement, Rules
+from graphferry.ir.types import SequenceType
+from graphferry.ir.value import Value
+
+SUBSTITUTES = Rules("substitute")
+
+
+@SUBSTITUTES.rule("Identity")
+def copy_of_sequence(b: Builder, node: Node) -> Replacement:
+    x = node.input(0)
+    if not isinstance(x.type, SequenceType) or x.dtype.name not in ("object", *np.sctypeDict):
+        return None
+    longer = b.add_node("SequenceInsert", [x, b.constant([], x.dtype)], {}, [SequenceType(x.dtype)])
+    return b.add_node("SequenceErase", longer, {}, [x.type])
+
+
+@SUBSTITUTES.rule("Size")
+def size_from_shape(b: Builder, node: Node) -> Value:
+    return b.ReduceProd(b.Shape(node.input(0)), keepdims=0)
+
+
+@SUBSTITUTES.rule("NonZero")
+def non_zero_of_mask(b: Builder, node: Node) -> Replacement:
+    x = node.input(0)
+    if x.dtype == BOOL or dtypes.is_complex(x.dtype):
+        return None
+    return b.NonZero(~b.Equal(x, "") if x.dtype == STRING else b.cast(x, BOOL))
+
+
+@SUBSTITUTES.rule("Range")
+def range_of_steps(b: Builder, node: Node) -> Replacement:
+    if node.output.dtype != UINT64:
+        return None
+    start, stop, step = map(node.input, range(3))
+    return start + step * b.cast(b.arange(b.Where(stop > start, (stop - start - 1) / step + 1, 0)), UINT64)
+
+
+@SUBSTITUTES.rule("RandomUniformLike")
+def uniform_from_coin_flips(b: Builder, node: Node) -> Replacement:
+    """From opset 22 on, Dropout is ONNX Runtime's only source of chance."""
+    dtype, seed = node.output.dtype, node.attrs.get("seed")
+    wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
+    digits = ml_dtypes.finfo(dtype).nmant + 1
+    ones = b.full([b.Size(node.input(0)), digits], 1, wide)
+    whole_seed = None if seed is None else int(np.float32(seed).view(np.uint32))
+    doubled_bits = b.Dropout(ones, b.constant(0.5), b.constant(True), seed=whole_seed)
+    unit = b.reshape(doubled_bits @ 0.5 ** np.arange(2, digits + 2), b.Shape(node.input(0)))
+    low, high = node.attrs["low"], node.attrs["high"]
+    return b.cast(unit if (low, high) == (0, 1) else unit * (high - low) + low, dtype)
+
+
+@SUBSTITUTES.rule("RandomNormalLike")
+def normal_by_box_muller(b: Builder, node: Node) -> Value:
+    dtype = node.output.dtype
+    pairs = b.full([2, b.Shape(node.input(0))], 0, FLOAT64 if dtype == FLOAT64 else FLOAT32)
+    draws = b.RandomUniformLike(pairs, seed=node.attrs.get("seed"))
+    normal = b.Sqrt(-2 * b.Log(1 - b.Gather(draws, 0))) * b.Cos(2 * math.pi * b.Gather(draws, 1))
+    return b.cast(normal * node.attrs["scale"] + node.attrs["mean"], dtype)
