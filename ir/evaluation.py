@@ -25,7 +25,10 @@ _DEAREST_DEFERRED = 64  # ops; bounds both the recursion and the repeated work o
 def bind(op: Op, attrs: Mapping[str, Any], types: Sequence[Type]) -> Callable[..., list[Any]]:
     """The op's kernel as a function from inputs to outputs of the given types."""
     assert op.kernel is not None
-    function, keywords, widens = op.kernel.function, op.kernel.select(attrs, outputs=len(types)), op.widens
+    function, widens = op.kernel.function, op.widens
+    keywords = op.kernel.select(attrs, outputs=len(types))
+    if "types" in (op.kernel.keywords or ()):
+        keywords["types"] = types
     dtypes = [type.dtype if isinstance(type, TensorType) else None for type in types]
 
     def call(*inputs: Any) -> list[Any]:

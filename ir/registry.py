@@ -117,7 +117,8 @@ def infer(*names: str) -> Callable[[F], F]:
 def kernel(*names: str, widens: bool = False, is_random: bool = False, folds: bool = True) -> Callable[[F], F]:
     """`(*inputs: Array, **attrs) -> Array | tuple[Array, ...]`. Results are cast to the inferred dtypes.
 
-    A kernel never writes to its inputs. A sequence is a list, an empty optional is None.
+    A kernel never writes to its inputs. A sequence is a list, a map is a dict, an empty optional is None.
+    One that names the keyword `types` is given the inferred types of its outputs.
     `widens` hands it floats narrower than 32 bits as float32. `folds=False` keeps the op even on constants.
     """
     return _register("kernel", names, widens=widens, is_random=is_random, folds=folds and not is_random)

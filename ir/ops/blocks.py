@@ -80,10 +80,10 @@ def col2im(b: Builder, x: Value, image_shape: Value, block_shape: Value, **attrs
         targets = targets * length + positions
     batch, channels = size_of(b, x, 0), size_of(b, x, 1)
     channels = _divided(channels, math.prod(block))
-    updates = b.Transpose(b.reshape(x, [batch * channels, b.Size(targets)]), perm=[1, 0])
-    canvas = b.full([math.prod(padded), batch * channels], 0, x.dtype)
-    sums = b.ScatterND(canvas, b.reshape(targets, [-1, 1]), updates, reduction="add")
-    image = b.reshape(b.Transpose(sums, perm=[1, 0]), [batch, channels, *padded])
+    updates = b.reshape(x, [batch * channels, b.Size(targets)])
+    canvas = b.full([batch * channels, math.prod(padded)], 0, x.dtype)
+    indices = b.Expand(b.reshape(targets, [-1]), b.Shape(updates))
+    image = b.reshape(b.ScatterElements(canvas, indices, updates, axis=1, reduction="add"), [batch, channels, *padded])
     return pad_spatially(b, image, [(-window.before, -window.after) for window in windows])
 
 

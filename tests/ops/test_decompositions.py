@@ -1,0 +1,20 @@
+"""ONNX's node tests, on the decompositions of the ops that the executor would run by a kernel."""
+
+import pytest
+
+from graphferry.importer.onnx import import_onnx
+from harness.onnx_nodes import assert_same, execute, select
+from harness.single_op import decomposed
+
+OPS = ("Relu", "Elu", "Softplus", "Softmax", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "RNN", "GRU", "LSTM")
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_decomposition_passes_the_node_tests(op):
+    cases = select(op)
+    assert cases
+    for case in cases:
+        graph = decomposed(import_onnx(case.model), op)
+        assert op not in {node.op for node in graph.walk()}
+        for got, want in zip(execute(graph, case.inputs), case.outputs, strict=True):
+            assert_same(got, want, case.rtol, case.atol)
