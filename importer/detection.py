@@ -159,6 +159,8 @@ def _binary_format(file: OpenFile) -> Format | None:
         if kind == wire.DELIMITED and re.fullmatch(rb"[\w>./-]+", file.peek(start, min(end - start, 256))):
             return "GraphDef"
         return "MetaGraphDef" if kinds.get(2) == wire.DELIMITED or {2, 4, 5} & inside(1).keys() else None
+    if kinds.get(4) == wire.DELIMITED and kinds.keys() <= {2, 4} and 1 in inside(4):  # its version, but no nodes
+        return "GraphDef"
     if wire.DELIMITED in (kinds.get(7), kinds.get(8)) and kinds.get(1, wire.VARINT) == wire.VARINT:
         return "ONNX"
     if kinds.keys() <= {1, 2} and inside(2) and all(kind == wire.DELIMITED for kind, _, _ in inside(2).values()):

@@ -60,7 +60,7 @@ class Verifier:
             self._notes.append(f"{_NOT_CONSULTED}: it cannot be fed the model's state.")
             self._source_process = None
         else:
-            model = ModelFile(source, reading.tag, reading.signature, reading.outputs)
+            model = ModelFile(source, reading.tag, reading.signature, reading.outputs, reading.inputs)
             model.open_in(self._source_process, trusted=self._settings.trusted)
 
     def check(self, source_label: str, target: Target) -> Report:

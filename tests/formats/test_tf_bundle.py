@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from graphferry.formats.tf.bundle import Bundle
+from graphferry.formats.tf.bundle_index import FOOTER_SIZE, MAGIC, masked_crc
+from graphferry.formats.wire import varint
 from graphferry.ir.errors import InvalidModel
 from harness.tensorflow import tf
 
@@ -61,3 +63,20 @@ def test_a_flipped_bit_fails_the_checksum(tmp_path, tensor, suffix):
     (tmp_path / f"c.{suffix}").write_bytes(data)
     with pytest.raises(InvalidModel, match=f"c.{suffix}: checksum mismatch"):
         Bundle(tmp_path / "c").tensor("v").numpy()
+
+
+def test_shared_prefixes_cannot_inflate_the_index(tmp_path):
+    def block(*entries):
+        data = b"".join(varint(shared) + varint(len(key)) + varint(len(x)) + key + x for shared, key, x in entries)
+        return (data := data + bytes(4) + b"\1\0\0\0" + b"\0") + masked_crc(data).to_bytes(4, "little")
+
+    def write(count):
+        keys = block((0, bytes(50_000), b""), *((50_000, str(index).encode(), b"") for index in range(count)))
+        index = block((0, b"z", varint(0) + varint(len(keys) - 5)))
+        footer = (bytes(2) + varint(len(keys)) + varint(len(index) - 5)).ljust(FOOTER_SIZE - 8, b"\0") + MAGIC
+        (tmp_path / "c.index").write_bytes(keys + index + footer)
+        return tmp_path / "c"
+
+    Bundle(write(15))
+    with pytest.raises(InvalidModel, match="damaged"):
+        Bundle(write(1000))

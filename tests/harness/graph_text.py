@@ -40,3 +40,14 @@ def library(*functions):
 
 def graph_def(*parts):
     return text_format.Parse("".join(parts), schemas.message_class("GraphDef")())
+
+
+def calling(name, callee, times=1):
+    calls = [node(f"n{i + 1}", callee, f"n{i}:r:0" if i else "a", field="node_def") for i in range(times)]
+    return function(name, *calls, result=f"n{times}:r:0")
+
+
+def tower(height, calls):
+    """Functions that each call the next one `calls` times."""
+    functions = [calling(f"f{level}", f"f{level + 1}", calls) for level in range(height)]
+    return [placeholder("x"), node("y", "f0", "x"), library(*functions, function(f"f{height}", result="a"))]

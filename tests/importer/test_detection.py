@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import pickle
+import re
 import shutil
 import tarfile
 import zipfile
@@ -15,6 +16,7 @@ import pytest
 import graphferry
 from graphferry.importer.detection import detect
 from harness.graph_text import FLOAT, graph_def, node, placeholder
+from harness.refusals import refusal
 
 TEXT = placeholder("é x") + node("y", "Neg", "é x", T=FLOAT)
 BINARY = graph_def(TEXT).SerializeToString()
@@ -48,6 +50,9 @@ NOT_MODELS = {
     "pickle": pickle.dumps({"weights": [1]}),
     "safetensors": (8).to_bytes(8, "little") + b'{"a":{}}',
     "TFLite": b"\x1c\0\0\0TFL3" + bytes(40),
+    "Caffe": b'name: "LeNet"\nlayer {\n  type: "Input"\n}',
+    "UTF-16": TEXT.encode("utf-16"),
+    "TensorBoard": bytes(12) + b"\x09" + bytes(8) + b"\x1a\x0dbrain.Event:2",
     "GGUF": b"GGUF\3\0\0\0",
     "TensorFlow.js": b'{"format": "graph-model", "modelTopology": {}}',
     "NumPy archive": zipped("x.npy"),
@@ -59,15 +64,16 @@ NOT_MODELS = {
 @pytest.mark.parametrize("cause", NOT_MODELS)
 def test_what_is_not_a_model_is_named(cause, tmp_path):
     (tmp_path / "model.pb").write_bytes(NOT_MODELS[cause])
-    with pytest.raises(graphferry.Error, match=f"(?s)model.pb: .*{cause}"):
-        graphferry.import_graph(tmp_path / "model.pb")
+    assert re.search(f"(?s)model.pb: .*{cause}", refusal(tmp_path / "model.pb"))
 
 
 def test_paths_without_a_model(tmp_path):
     (tmp_path / "net.onnx").touch()
     (tmp_path / "weights.index").touch()
+    (tmp_path / "keras_metadata.pb").touch()
     os.mkfifo(tmp_path / "pipe")
     causes = {
+        "keras_metadata.pb": "Give the model's folder",
         "gone": "no such file",
         "pipe": "not a regular file",
         "": "net.onnx",

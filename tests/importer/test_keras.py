@@ -1,13 +1,15 @@
 """Sources that are read through TensorFlow."""
 
+import re
 import sys
 
 import numpy as np
 import pytest
 
 import graphferry
-from graphferry.ir.errors import BadArgument, InvalidModel, Unsupported
-from harness.saved_models import assert_same, spec
+from graphferry.ir.errors import BadArgument, Unsupported
+from harness.refusals import refusal
+from harness.saved_models import assert_same, save, spec
 from harness.tensorflow import tf
 
 keras = tf.keras
@@ -56,8 +58,31 @@ def test_a_subclassed_model():
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 def test_code_in_a_file_is_not_run(suffix, tmp_path):
     keras.Sequential([keras.Input((3,)), keras.layers.Lambda(lambda x: x * 2)]).save(tmp_path / f"model{suffix}")
-    with pytest.raises(InvalidModel, match=r"safe mode.*Lambda"):
-        graphferry.import_graph(tmp_path / f"model{suffix}")
+    assert re.search("safe mode.*Lambda", refusal(tmp_path / f"model{suffix}"))
+
+
+def test_a_layer_that_loads_another_model_is_refused(tmp_path):
+    other = save(tf.Module(), tmp_path / "other", serve=(lambda x: -x, spec("x", [3])))
+    keras.Sequential([keras.layers.TFSMLayer(str(other))]).save(tmp_path / "model.keras")
+    assert re.search("safe mode.*TFSMLayer", refusal(tmp_path / "model.keras"))
+
+
+def test_a_keras_with_a_leaky_safe_mode(model, tmp_path, monkeypatch):
+    model.save(tmp_path / "model.h5")
+    monkeypatch.setattr("keras.__version__", "3.9.2")
+    assert "Upgrade Keras" in refusal(tmp_path / "model.h5")
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_truncated_file(model, suffix, tmp_path):
+    model.save(path := tmp_path / f"model{suffix}")
+    path.write_bytes(path.read_bytes()[:-3000])
+    assert "truncated" in refusal(path)
+
+
+def test_weights_alone(model, tmp_path):
+    model.save_weights(tmp_path / "model.weights.h5")
+    assert "holds weights" in refusal(tmp_path / "model.weights.h5")
 
 
 def test_without_tensorflow(model, tmp_path, monkeypatch):

@@ -1,25 +1,20 @@
 """Graphs and SavedModels that break the rules, or the limits."""
 
-import numpy as np
+import re
+
 import pytest
+from click.testing import CliRunner
 
 import graphferry
+from graphferry.cli import main
 from graphferry.formats.tf import schemas
-from harness.graph_text import FLOAT, function, graph_def, library, node, placeholder
+from harness.graph_text import FLOAT, calling, const, function, graph_def, library, node, placeholder
+from harness.refusals import refusal
 
 X = placeholder("x")
+CONTROL, ESCAPED = r"\033[2J\r\302\233", r"\x1b[2J\r\x9b"
 LFS = b"version https://git-lfs.github.com/spec/v1\n"
 SHARD = "variables/variables.data-00000-of-00001"
-
-
-def calling(name, callee, times=1):
-    calls = [node(f"n{i + 1}", callee, f"n{i}:r:0" if i else "a", field="node_def") for i in range(times)]
-    return function(name, *calls, result=f"n{times}:r:0")
-
-
-def tower(height, calls):
-    functions = [calling(f"f{level}", f"f{level + 1}", calls) for level in range(height)]
-    return [X, node("y", "f0", "x"), library(*functions, function(f"f{height}", result="a"))]
 
 
 BAD_GRAPHS = {
@@ -43,21 +38,37 @@ BAD_GRAPHS = {
     ],
     "version 99999, which is newer": [X, "versions { min_consumer: 99999 }"],
     "'novel': it is newer": [X, node("y", "Neg", "x", T=FLOAT, novel="b: true"), "versions { producer: 99999 }"],
-    "nested more than 100 deep": tower(150, 1),
-    "expand to more than 2,000,000 nodes": tower(60, 2),
-    "graph is empty": [],
+    "bytes disagree with the shape": [const("c", [2], 'tensor_content: "1234"'), node("y", "Neg", "c", T=FLOAT)],
+    "graph is empty": ["versions { producer: 27 }"],
 }
 
 
 @pytest.mark.parametrize("cause", BAD_GRAPHS)
-def test_a_bad_graph_is_refused_with_its_cause(cause):
-    with pytest.raises(graphferry.Error, match=cause):
-        graphferry.import_graph(graph_def(*BAD_GRAPHS[cause]))
+def test_a_bad_graph_is_refused_with_its_cause(cause, tmp_path):
+    (tmp_path / "model.pb").write_bytes(graph_def(*BAD_GRAPHS[cause]).SerializeToString())
+    assert re.match(f"error: {tmp_path}/model.pb: .*{cause}", refusal(tmp_path / "model.pb"))
 
 
-def test_calls_nest_up_to_the_limit():
-    graph = graphferry.import_graph(graph_def(*tower(99, 1)))
-    assert graphferry.run(graph, {"x:0": np.float32([1, 2])})["y:0"].tolist() == [1, 2]
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node(CONTROL, "Neg", CONTROL), node("y", "Neg", CONTROL, T=FLOAT)],
+        [node("y", CONTROL, "x")],
+        [node("y", "Neg", CONTROL, T=FLOAT)],
+        [node("y", "BiasAdd", "x", "x", T=FLOAT, data_format=f's: "{CONTROL}"')],
+    ],
+)
+def test_control_characters_are_escaped_in_errors(nodes, tmp_path):
+    (tmp_path / "m.pbtxt").write_text("".join([X, *nodes]))
+    assert ESCAPED in refusal(tmp_path / "m.pbtxt")
+
+
+def test_control_characters_are_escaped_in_results(tmp_path):
+    (tmp_path / "m.pbtxt").write_text(const(f"{CONTROL}w", [], "") + node(CONTROL, "Neg", f"{CONTROL}w", T=FLOAT))
+    result = CliRunner().invoke(main, ["run", str(tmp_path / "m.pbtxt")], color=True)
+    for text in (result.stdout, str(graphferry.import_graph(tmp_path / "m.pbtxt"))):
+        assert ESCAPED in text
+        assert text.replace("\n", "").isprintable()
 
 
 def test_errors_name_the_file_the_node_and_the_op_in_printable_text(tmp_path):
@@ -90,10 +101,7 @@ def flip(data):
 def test_a_damaged_saved_model(own_copy, name, damage, cause):
     path = own_copy / name
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
-    with pytest.raises(graphferry.Error, match=cause):
-        graphferry.run(
-            graphferry.import_graph(own_copy), {"x": np.ones((1, 3), "float32"), "word": np.array("", object)}
-        )
+    assert cause in refusal(own_copy)
 
 
 @pytest.mark.parametrize("name", ["../../private.txt", "{folder}/private.txt"])
@@ -102,5 +110,4 @@ def test_an_asset_outside_the_folder(own_copy, name):
     proto = schemas.parse("SavedModel", (own_copy / "saved_model.pb").read_bytes())
     proto.meta_graphs[0].asset_file_def[0].filename = name.format(folder=own_copy.parent)
     (own_copy / "saved_model.pb").write_bytes(proto.SerializeToString())
-    with pytest.raises(graphferry.Error, match="outside the model's folder"):
-        graphferry.import_graph(own_copy)
+    assert "outside the model's folder" in refusal(own_copy)

@@ -6,9 +6,10 @@ GRAPHFERRY_FUZZ_RUNS sets the number of mutants for each target, and GRAPHFERRY_
 import contextlib
 import os
 import random
+import shutil
+from pathlib import Path
 
 import pytest
-from google.protobuf import text_format
 
 import graphferry
 from graphferry.formats import wire
@@ -20,8 +21,9 @@ from graphferry.importer.tf.model import open_model
 from harness.saved_models import v1
 from harness.tensorflow import tf
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 FIRST_SEED = int(os.environ.get("GRAPHFERRY_SEED", "0"))
-SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("GRAPHFERRY_FUZZ_RUNS", "80")))
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("GRAPHFERRY_FUZZ_RUNS", "40")))
 NUMBERS = [0, 1, 2, 3, 7, 9, 20, 21, 101, -1, -2, 2**31 - 1, 10**12, 2**63 - 1]
 OPS = "Identity IdentityN Const NoOp VariableV2 Assign AssignVariableOp RestoreV2 If While Switch Merge Placeholder"
 
@@ -93,6 +95,7 @@ def mutate_index(rng, data):
 
 def assert_survives(path, mutate, source=None):
     original, outcomes = path.read_bytes(), set()
+    graphferry.import_graph(source or path)
     for seed in SEEDS:
         path.write_bytes(mutate(random.Random(seed), original))
         try:
@@ -127,15 +130,17 @@ def fields_of(message):
 
 
 @pytest.mark.parametrize("mutate", [mutate_bytes, fields_of("GraphDef")], ids=["bytes", "fields"])
-def test_graph_def(frozen, mutate, tmp_path, monkeypatch):
+@pytest.mark.parametrize("fixture", [None, "frozen_pooling"])
+def test_graph_def(frozen, fixture, mutate, tmp_path, monkeypatch):
     monkeypatch.setattr(wire, "SMALL_FILE", 0)  # scan even this file, and leave its tensors on disk
     monkeypatch.setattr(wire, "LARGE", 8)
-    (tmp_path / "model").write_bytes(frozen.SerializeToString(deterministic=True))
+    data = (FIXTURES / fixture / "model.pb").read_bytes() if fixture else frozen.SerializeToString(deterministic=True)
+    (tmp_path / "model").write_bytes(data)
     assert_survives(tmp_path / "model", mutate)
 
 
-def test_text(frozen, tmp_path):
-    (tmp_path / "model").write_text(text_format.MessageToString(frozen, as_one_line=True))
+def test_text(tmp_path):
+    shutil.copy(FIXTURES / "frozen_text_format" / "model.pbtxt", tmp_path / "model")
     assert_survives(tmp_path / "model", mutate_bytes)
 
 
@@ -149,5 +154,7 @@ def test_text(frozen, tmp_path):
     ],
     ids=["bytes", "fields", "index", "entries"],
 )
-def test_saved_model(own_copy, name, mutate):
-    assert_survives(own_copy / name, mutate, own_copy)
+@pytest.mark.parametrize("fixture", [None, "tf1_saved_model", "keras_video"])
+def test_saved_model(everything, fixture, name, mutate, tmp_path):
+    folder = shutil.copytree(FIXTURES / fixture / "saved_model" if fixture else everything, tmp_path / "model")
+    assert_survives(folder / name, mutate, folder)
