@@ -1,7 +1,9 @@
 """Model files in their own runtimes. Each runtime is imported only when a session is opened."""
 
+import ctypes
 import glob
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,8 +12,13 @@ from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import onnx
 
 from graphferry.ir import dtypes
+from graphferry.ir.dtypes import Array
+
+# ONNX Runtime cannot take or give these as NumPy arrays.
+_NARROW_TENSOR = re.compile(r"tensor\((bfloat16|float[468]|u?int[24]\))", re.IGNORECASE)
 
 
 class Session(Protocol):
@@ -31,18 +38,42 @@ def import_tensorflow() -> ModuleType:
 
 
 class OnnxRuntimeSession:
-    def __init__(self, model: Path | bytes, provider: str = "CPUExecutionProvider") -> None:
+    def __init__(self, model: Path | bytes, provider: str = "CPUExecutionProvider", folder: Path | None = None) -> None:
+        """`folder` holds the external data of a model that is given as bytes."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        if folder is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        self.model, self.folder = model, model.parent if isinstance(model, Path) else folder
         self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
         self.runtime = f"ONNX Runtime {onnxruntime.__version__}"
         self.inputs = [info.name for info in self._session.get_inputs()]
         self.outputs = [info.name for info in self._session.get_outputs()]
+        infos = (*self._session.get_inputs(), *self._session.get_outputs())
+        self._narrow = {info.name for info in infos if _NARROW_TENSOR.match(info.type)}
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
-        return list(self._session.run(list(outputs), dict(feeds)))
+        if self._narrow.isdisjoint([*feeds, *outputs]):
+            return list(self._session.run(list(outputs), dict(feeds)))
+        values = {name: _to_ort_value(feed) for name, feed in feeds.items()}
+        return list(map(_from_ort_value, self._session.run_with_ort_values(list(outputs), values)))
+
+
+def _to_ort_value(array: Array) -> Any:
+    import onnxruntime
+
+    stored = onnx.numpy_helper.from_array(array)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), stored.data_type)
+    ctypes.memmove(value.data_ptr(), stored.raw_data, value.tensor_size_in_bytes())
+    return value
+
+
+def _from_ort_value(value: Any) -> Array:
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    stored = onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=content)
+    return onnx.numpy_helper.to_array(stored)
 
 
 class Loading(NamedTuple):
@@ -67,9 +98,9 @@ class TensorFlowSession:
     ) -> None:
         tensorflow = import_tensorflow()
         self._tf = tf = tensorflow.compat.v1
-        self._session = tf.Session(graph=tf.Graph(), config=tf.ConfigProto(allow_soft_placement=True))
+        self.session = tf.Session(graph=tf.Graph(), config=tf.ConfigProto(allow_soft_placement=True))
         self.runtime = f"TensorFlow {tensorflow.__version__}"
-        with self._session.graph.as_default():
+        with self.session.graph.as_default():
             if format == "SavedModel":
                 assert isinstance(model, Path)
                 meta = self._load_saved_model(model, is_text, tags)
@@ -77,13 +108,13 @@ class TensorFlowSession:
                 meta = self._load_graph(format, model, is_text, loading or Loading())
         chosen = meta.signature_def.get(signature or "")
         self._feeds, self._fetches = (_tensor_names(getattr(chosen, side, {})) for side in ("inputs", "outputs"))
-        placeholders = [op.outputs[0].name for op in self._session.graph.get_operations() if op.type == "Placeholder"]
+        placeholders = [op.outputs[0].name for op in self.session.graph.get_operations() if op.type == "Placeholder"]
         self.inputs = list(self._feeds) if chosen else placeholders
         self.outputs = list(self._fetches)
 
     def _load_saved_model(self, file: Path, is_text: bool, tags: Sequence[str]) -> Any:
         """TensorFlow goes by the name saved_model.pb, and takes the folder's path for a pattern."""
-        load = partial(self._tf.saved_model.load, self._session, list(tags), clear_devices=True)
+        load = partial(self._tf.saved_model.load, self.session, list(tags), clear_devices=True)
         if file.name == "saved_model.pb" and not is_text and not glob.has_magic(str(file)):
             return load(str(file.parent))
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
@@ -100,15 +131,19 @@ class TensorFlowSession:
         for node in meta.graph_def.node:
             node.device = ""
         self._tf.import_graph_def(meta.graph_def, name="")
-        operation = self._session.graph.get_operation_by_name
+        operation = self.session.graph.get_operation_by_name
         for name in loading.restore_ops:
-            self._session.run(operation(name), {meta.saver_def.filename_tensor_name: str(loading.checkpoint)})
-        self._session.run([*map(operation, loading.init_ops)])
+            self.session.run(operation(name), {meta.saver_def.filename_tensor_name: str(loading.checkpoint)})
+        self.session.run([*map(operation, loading.init_ops)])
         return meta
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        return self.fetch(feeds, [self._fetches.get(name, name) for name in outputs])
+
+    def fetch(self, feeds: Mapping[str, Any], tensors: Sequence[Any]) -> list[Any]:
+        """`tensors` are those of the graph, or their names."""
         fed = {self._feeds.get(name, name): _as_bytes(feed) for name, feed in feeds.items()}
-        return list(map(_as_text, self._session.run([self._fetches.get(name, name) for name in outputs], fed)))
+        return list(map(_as_text, self.session.run(list(tensors), fed)))
 
 
 class LiteSession:

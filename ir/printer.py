@@ -42,7 +42,7 @@ class _Printer:
         defaults = schema.defaults if schema else {}
         attrs = node.arguments()
         arguments = [self.mention(value) for value in node.operands] + [
-            f"{name}={_attribute(name, attr)}"
+            f"{name}={format_attribute(name, attr)}"
             for name, attr in attrs.items()
             if not isinstance(attr, Body) and not (name in defaults and attr == defaults[name])
         ]
@@ -75,7 +75,7 @@ def _numbers(data: Any) -> str:
     return f"{data:.6g}" if isinstance(data, float) else repr(data)
 
 
-def _attribute(name: str, attr: Any) -> str:
+def format_attribute(name: str, attr: Any) -> str:
     if name in _DTYPE_ATTRIBUTES and isinstance(attr, int) and attr:
         return dtypes.name_of(dtypes.from_onnx(attr))
     return _numbers(attr.ravel().tolist() if isinstance(attr, np.ndarray) else attr)

@@ -28,9 +28,9 @@ class BoundTarget:
         """`inputs` and `outputs` are the target's own. Without `has_complex`, it takes and gives real pairs."""
         self.runtime = runner.runtime
         self.notes: list[str] = []
-        self._runner, self._edits = runner, edits
+        self.runner, self._edits = runner, edits
         self._inputs = self._match("input", graph.inputs, inputs)
-        self._outputs = self._match("output", graph.outputs, outputs)
+        self.outputs = self._match("output", graph.outputs, outputs)
         paired = () if has_complex else (*graph.inputs, *graph.outputs)
         self._pairs = {x.name for x in paired if isinstance(x.type, TensorType) and dtypes.is_complex(x.dtype)}
 
@@ -51,9 +51,12 @@ class BoundTarget:
         return matched
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
-        fed = {theirs: self._outward(name, feeds[name]) for name, theirs in self._inputs.items()}
-        results = self._runner.run(fed, [self._outputs[name] for name in outputs])
+        results = self.runner.run(self.feeds_for(feeds), [self.outputs[name] for name in outputs])
         return list(map(self._inward, outputs, results))
+
+    def feeds_for(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The source's feeds as the target takes them."""
+        return {theirs: self._outward(name, feeds[name]) for name, theirs in self._inputs.items()}
 
     def _outward(self, name: str, feed: Any) -> Any:
         if not isinstance(feed, np.ndarray):

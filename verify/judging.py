@@ -29,27 +29,30 @@ _ASK_FOR_DATA = "Give realistic inputs with --data."
 class Judgement(NamedTuple):
     outputs: list[OutputCheck]
     notes: list[str]
-    failed: Trial | None  # the first on which the two differ
+    failed: list[Trial]  # on which the values differ, unless something worse does
 
 
 def judge(graph: Graph, trials: Sequence[Trial], target: Runner, tolerance: Tolerance) -> Judgement:
     names = [str(value.name) for value in graph.outputs]
     narrowest = precisions(graph)
     differences: dict[str, list[Difference]] = {name: [] for name in names}
-    failed: Trial | None = None
+    failed: list[Trial] = []
+    is_beyond_excuse = False
     for trial in trials:
         try:
             results = target.run(trial.feeds, names)
         except Rejected as error:
             fault = f"{target.runtime} fails on inputs that the source accepts: {error.cause}"
-            return Judgement([OutputCheck(str(x.name), _spelt(x), None, fault) for x in graph.outputs], [], trial)
+            return Judgement([OutputCheck(str(x.name), _spelt(x), None, fault) for x in graph.outputs], [], [])
+        faults_before = _count_faults(differences)
         for name, value, got in zip(names, graph.results, results, strict=True):
             if name in trial.random:
                 fault = _random_difference(graph, value, trial.expected[name], got)
                 differences[name] += [Difference(np.inf, fault)] if fault else []
+                is_beyond_excuse |= fault is not None
             else:
                 differences[name].append(compare(trial.expected[name], got, tolerance, narrowest.get(value)))
-        failed = failed or (trial if any(x.fault for each in differences.values() for x in each) else None)
+        failed += [trial] if _count_faults(differences) > faults_before else []
 
     outputs, notes = [], []
     for name, output, value in zip(names, graph.outputs, graph.results, strict=True):
@@ -60,7 +63,11 @@ def judge(graph: Graph, trials: Sequence[Trial], target: Runner, tolerance: Tole
         error = None if void and not fault else max(x.error for x in differences[name])
         outputs.append(OutputCheck(name, _spelt(output), error, fault))
         notes += [note] if not fault and (note := void or weak) else []
-    return Judgement(outputs, notes, failed)
+    return Judgement(outputs, notes, [] if is_beyond_excuse else failed)
+
+
+def _count_faults(differences: dict[str, list[Difference]]) -> int:
+    return sum(difference.fault is not None for each in differences.values() for difference in each)
 
 
 def _spelt(value: Value) -> str:

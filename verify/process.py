@@ -6,10 +6,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from operator import methodcaller
+from typing import Any, Self, TypeVar
 
 from graphferry.executor.sessions import Session
 from graphferry.ir.errors import Error
+
+T = TypeVar("T")
 
 TIMEOUT = 300.0  # seconds for a runtime to load a model, or to run it once
 _NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime"}
@@ -28,6 +31,7 @@ class RuntimeProcess:
     """Starts importing its framework at once, while the caller goes on working."""
 
     def __init__(self, framework: str, timeout: float | None = None) -> None:
+        self.framework = framework
         self.runtime = _NAMES.get(framework, framework)
         self.inputs: list[str] = []
         self.outputs: list[str] = []
@@ -51,14 +55,18 @@ class RuntimeProcess:
 
     def open(self, opener: Callable[..., Session], *arguments: Any) -> None:
         """Start loading a model. `wait` tells how that went."""
-        self._opening = self._thread.submit(self._exchange, (opener, arguments))
+        self._opening = self._thread.submit(self._exchange, (True, opener, arguments))
 
     def wait(self) -> None:
         assert self._opening is not None
         self.runtime, self.inputs, self.outputs = self._answer(self._opening)
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
-        return list(self._answer(self._thread.submit(self._exchange, (None, (dict(feeds), list(outputs))))))
+        return list(self.ask(methodcaller("run", dict(feeds), list(outputs))))
+
+    def ask(self, function: Callable[..., T], *arguments: Any) -> T:
+        """`function(session, *arguments)`, called where the session lives."""
+        return self._answer(self._thread.submit(self._exchange, (False, function, arguments)))
 
     def _exchange(self, request: object) -> Any:
         assert self._process.stdin is not None and self._process.stdout is not None

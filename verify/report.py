@@ -7,6 +7,16 @@ from typing import Any, Literal
 from graphferry.ir.errors import Error, printable
 
 Verdict = Literal["verified", "differs", "consistent", "inconclusive", "unchecked"]
+DivergenceKind = Literal["jump", "rounding", "tie", "quantisation"]
+
+_EXPLANATIONS = {
+    "jump": "a jump: its inputs agree, and its result does not",
+    "rounding": "accumulated rounding: every op is right on its own inputs, and the errors pass the tolerance here",
+    "tie": "a tie: values that are equal but for rounding fall the other way, and every op is right on its own inputs",
+    "quantisation": "quantisation: some values round one step the other way, and every op is right on its own inputs",
+}
+_PROVISOS = {"tie": ", up to ties", "quantisation": ", up to steps of quantisation"}
+_MOST_MERGED_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -15,6 +25,54 @@ class OutputCheck:
     type: str
     max_error: float | None  # the largest absolute error in any sample; None if the values were not compared
     fault: str | None = None  # how it differs, if it does
+
+
+@dataclass(frozen=True)
+class TensorError:
+    """A tensor of the source on the way to an output that differs."""
+
+    tensor: str
+    node: str
+    op: str
+    inputs: list[str]  # the nearest such tensors that it is computed from
+    relative_error: float | None  # None if the target has no tensor to compare with
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first node of the source whose result the target does not reproduce."""
+
+    kind: DivergenceKind
+    node: str
+    op: str
+    attributes: dict[str, str]
+    tensor: str
+    target_tensor: str | None
+    max_error: float | None
+    relative_error: float | None  # to the tensor's largest magnitude
+    detail: str | None
+    merged: list[str]  # the nodes before it for which the target has no tensors: the fault may lie in one of them
+    trace: list[TensorError] = field(repr=False)
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.kind in _PROVISOS
+
+    def __str__(self) -> str:
+        lines = [f"first divergence: node '{self.node}' ({self.op})", f"  {_EXPLANATIONS[self.kind]}"]
+        if self.attributes:
+            lines.append(f"  attributes: {', '.join(f'{name}={text}' for name, text in self.attributes.items())}")
+        if self.max_error is not None and self.relative_error is not None:
+            size = f"max error {self.max_error:.2g} ({self.relative_error:.2g} of its scale), " * (
+                self.max_error < math.inf
+            )
+            lines.append(f"  {size}in the target's tensor '{self.target_tensor}'")
+        lines += [f"  {self.detail}"] if self.detail else []
+        if self.merged:
+            more = len(self.merged) - _MOST_MERGED_SHOWN
+            listed = ", ".join(self.merged[-_MOST_MERGED_SHOWN:]) + f" and {more} more" * (more > 0)
+            lines.append(f"  the target computes it in one go with {listed}")
+        return "\n".join(map(printable, lines))
 
 
 @dataclass(frozen=True)
@@ -29,6 +87,7 @@ class Report:
     samples: int = 0
     outputs: list[OutputCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    divergence: Divergence | None = None
 
     @property
     def verified(self) -> bool:
@@ -40,11 +99,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which has no infinity: an error without bound is None, beside its fault."""
-        data = asdict(self)
-        for output in data["outputs"]:
-            if output["max_error"] is not None and not math.isfinite(output["max_error"]):
-                output["max_error"] = None
-        return data
+        return asdict(self, dict_factory=lambda items: {key: None if x == math.inf else x for key, x in items})
 
     def __str__(self) -> str:
         name_width, type_width = (
@@ -55,6 +110,7 @@ class Report:
             error = "values not compared" if output.max_error is None else f"max error {output.max_error:.2g}"
             lines.append(f"  {output.name:{name_width}}  {output.type:{type_width}}  {error}")
             lines += [f"    {output.fault}"] if output.fault else []
+        lines += str(self.divergence).split("\n") if self.divergence else []
         lines += [f"note: {note}" for note in self.notes]
         return "\n".join(map(printable, [*lines, self._conclusion()]))
 
@@ -63,7 +119,7 @@ class Report:
         count = f"{self.samples} sample{'s' * (self.samples != 1)}"
         pair = f"{self.target_runtime} against {self.source_runtime}, on {count}"
         return {
-            "verified": f"verified: {pair}",
+            "verified": f"verified: {pair}{_PROVISOS.get(self.divergence.kind, '') if self.divergence else ''}",
             "differs": f"differs: {pair}",
             "consistent": f"consistent: {pair}; this is no proof",
             "inconclusive": f"inconclusive: {pair}, but not every output could be judged",
@@ -77,7 +133,13 @@ class Mismatch(Error):
     def __init__(self, report: Report) -> None:
         faults = [f"  {output.name}: {output.fault}" for output in report.outputs if output.fault]
         super().__init__(
-            "\n".join(["the converted model gives other results:", *faults]),
+            "\n".join(
+                [
+                    "the converted model gives other results:",
+                    *faults,
+                    *([str(report.divergence)] if report.divergence else []),
+                ]
+            ),
             file=report.source,
             remedy="If that is rounding, raise --rtol or --atol. To look at the converted model, pass --keep.",
         )

@@ -23,6 +23,8 @@ class Style(Enum):
     WILD = "negative values and zeros"
     TAME = "small positive values"  # for logarithms, divisors and indices that the graph hides
     PLAIN = "ones and false for scalars"  # which turns dropout and training off
+    NEGATIVE = "negative values"  # these two serve to reach further branches
+    LARGE = "large values"
 
 
 class Sampler:
@@ -64,14 +66,18 @@ class _Draw:
             kept = self.rng.integers(1, max(shape[-1], 1) + 1, (*shape[:-1], 1))
             return np.arange(shape[-1]) < kept
         if dtype == dtypes.BOOL:
-            return np.zeros(shape) if is_scalar and self.style is not Style.WILD else self.rng.random(shape) < 0.6
+            if is_scalar and self.style is not Style.WILD:
+                return np.full(shape, self.style is Style.LARGE)
+            return self.rng.random(shape) < 0.6
         if dtypes.is_integer(dtype) or (usage.is_whole and (usage.limits or usage.is_size)):
             return self.integers(dtype, shape, usage, name)
         if self.style is Style.PLAIN and is_scalar:
             return np.ones(shape)
         if self.style is Style.TAME:
             return self.rng.uniform(0.05, 0.95, shape)
-        values = self.rng.standard_normal(shape)
+        if self.style is Style.NEGATIVE:
+            return -self.rng.uniform(0.05, 3, shape)
+        values = self.rng.standard_normal(shape) * (30 if self.style is Style.LARGE else 1)
         if dtypes.is_complex(dtype):
             values = values + 1j * self.rng.standard_normal(shape)
         return values if is_scalar else np.where(self.rng.random(shape) < _SHARE_OF_ZEROS, 0, values)

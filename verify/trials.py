@@ -1,6 +1,7 @@
 """Finds inputs that the source accepts and that tell something, and records its answers."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.registry import may_be_random
 from graphferry.ir.value import Value
+from graphferry.verification.branches import Branches
 from graphferry.verification.comparison import Tolerance, compare, is_inexact, widened
 from graphferry.verification.process import Rejected
 from graphferry.verification.runners import ExecutorRunner, Runner
@@ -36,12 +38,16 @@ class TrialFinder:
         self._names = [str(value.name) for value in graph.outputs]
         self._suspects = _downstream_of_randomness(graph)
         self.rejection: Rejected | None = None  # the source's first complaint
+        self.branches = Branches(graph)
 
     def given(self, samples: Iterable[Feeds]) -> list[Trial]:
         try:
-            return [self._run(feeds) for feeds in samples]
+            trials = [self._run(feeds) for feeds in samples]
         except Rejected as error:
             raise BadArgument(f"{self._source.runtime} rejects the given data: {error.cause}") from None
+        for trial in trials:
+            self.branches.follow(trial.feeds)
+        return trials
 
     def generated(self) -> list[Trial]:
         """Two, which differ in each dynamic dim where the source allows; fewer if it rejects what is tried."""
@@ -61,13 +67,23 @@ class TrialFinder:
                     variants, earlier = [(chooser, sampler)], sizes
                     break
             if not trials:
-                break
-        return trials
+                return []
+            self.branches.follow(trials[-1].feeds)
+        return trials + list(self._for_branches(variants[0][1], earlier))
+
+    def _for_branches(self, sampler: Sampler, sizes: Sizes) -> Iterator[Trial]:
+        for style in (*Style, Style.WILD, Style.WILD):
+            if not self.branches.one_sided or not self._graph.inputs:
+                return
+            with contextlib.suppress(Rejected):
+                trial = self._run(sampler.draw(sizes, style))
+                if self.branches.follow(trial.feeds):
+                    yield trial
 
     def _best_at(self, sampler: Sampler, sizes: Sizes) -> Trial | None:
         """Tamer values are used only where wilder ones are rejected, or give NaN or noise."""
         best: Trial | None = None
-        for style in Style:
+        for style in (Style.WILD, Style.TAME, Style.PLAIN):
             try:
                 trial = self._run(sampler.draw(sizes, style))
             except Rejected as error:

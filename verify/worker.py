@@ -20,14 +20,13 @@ def serve(framework: str) -> None:
     session: Session | None = None
     while True:
         try:
-            opener, arguments = pickle.load(sys.stdin.buffer)
+            opens, function, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
         try:
-            if opener is not None:
-                session = opener(*arguments)
-            assert session is not None
-            answer = (session.runtime, session.inputs, session.outputs) if opener else session.run(*arguments)
+            if opens:
+                session = opened = function(*arguments)
+            answer = (opened.runtime, opened.inputs, opened.outputs) if opens else function(session, *arguments)
             reply = pickle.dumps((True, answer))
         except Exception as error:  # each runtime has its own classes
             reply = pickle.dumps((False, str(getattr(error, "message", None) or error) or type(error).__name__))

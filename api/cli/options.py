@@ -110,6 +110,7 @@ def checking(function: F) -> F:
         ),
         click.option("--rtol", type=click.FloatRange(min=0), help="Relative tolerance."),
         click.option("--atol", type=click.FloatRange(min=0), help="Absolute tolerance."),
+        click.option("--repro", metavar="DIR", help="On a mismatch, write the first node that diverges here, alone."),
         click.option("--trust", is_flag=True, help="Run a model even if it touches files, the network or Python."),
         click.option(
             "--timeout",
