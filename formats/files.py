@@ -5,6 +5,9 @@ import threading
 import weakref
 from pathlib import Path
 
+import numpy as np
+
+from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import InvalidModel
 
 DOWNLOAD_AGAIN = "Copy or download the model again."
@@ -38,14 +41,28 @@ class OpenFile:
         """Exactly `size` bytes, as they were when the file was opened."""
         self.require(offset, size)
         data = self.peek(offset, size)
-        if self._current_stamp() != self._stamp:
-            raise InvalidModel("the file changed after it was opened", remedy="Import it again.", file=self.path)
+        self._require_unchanged()
+        return data
+
+    def read_array(self, offset: int, size: int) -> Array:
+        """`read` for weights. NumPy asks for huge pages, which makes it twice as fast."""
+        self.require(offset, size)
+        data = np.empty(size, np.uint8)
+        with self._lock:
+            self._stream.seek(offset)
+            self._stream.readinto(data.data)
+        self._require_unchanged()
+        data.flags.writeable = False
         return data
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
             cause = f"the file is truncated: it has {self.size} bytes, but {size} are expected at offset {offset}"
             raise InvalidModel(cause, remedy=DOWNLOAD_AGAIN, file=self.path)
+
+    def _require_unchanged(self) -> None:
+        if self._current_stamp() != self._stamp:
+            raise InvalidModel("the file changed after it was opened", remedy="Import it again.", file=self.path)
 
     def _current_stamp(self) -> tuple[int, int]:
         status = os.fstat(self._stream.fileno())

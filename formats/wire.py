@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile
+from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import InvalidModel
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
@@ -29,15 +31,15 @@ class Payload(NamedTuple):
     """Bytes that may still be on disk."""
 
     size: int
-    read: Callable[[], bytes]
+    read: Callable[[], Array]
 
 
 def payload(content: bytes, file: OpenFile | None) -> Payload:
     """What a deferred field really holds, given its `content` in a message that `parse_file` read from `file`."""
     if file is not None and len(content) == _STAND_IN.size and content.startswith(_MARK):
         _, offset, size = _STAND_IN.unpack(content)
-        return Payload(size, partial(file.read, offset, size))
-    return Payload(len(content), lambda: content)
+        return Payload(size, partial(file.read_array, offset, size))
+    return Payload(len(content), lambda: np.frombuffer(content, np.uint8))
 
 
 def parse_file(file: OpenFile, message_class: Any, deferred: str) -> Any:

@@ -97,7 +97,7 @@ class TensorReader:
         except ValueError:
             raise InvalidModel(f"the offset or length of the tensor {proto.name!r} is not a number") from None
         file.require(offset, length)
-        return wire.Payload(length, lambda: file.read(offset, length))
+        return wire.Payload(length, lambda: file.read_array(offset, length))
 
     @property
     def external_paths(self) -> list[Path]:
@@ -115,10 +115,12 @@ def _shape(sizes: list[int], name: str) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _from_bytes(data: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
+def _from_bytes(data: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
     if dtype.name in _BITS:
-        return onnx.numpy_helper.to_array(onnx.TensorProto(dims=shape, data_type=dtypes.to_onnx(dtype), raw_data=data))
-    return np.frombuffer(data, dtype).reshape(shape)
+        return onnx.numpy_helper.to_array(
+            onnx.TensorProto(dims=shape, data_type=dtypes.to_onnx(dtype), raw_data=data.tobytes())
+        )
+    return data.view(dtype).reshape(shape)
 
 
 def _from_fields(proto: onnx.TensorProto, dtype: DType, shape: tuple[int, ...]) -> Array:

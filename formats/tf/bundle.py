@@ -56,15 +56,15 @@ class Bundle:
         elif math.prod(shape) > size:
             raise InvalidModel(f"tensor bytes disagree with the shape: {key!r} has more strings than bytes")
 
-        def verify(*chunks: bytes) -> None:
+        def verify(*chunks: bytes | Array) -> None:
             if masked_crc(*chunks) != checksum:
                 raise InvalidModel(f"checksum mismatch in {key!r}", remedy=DOWNLOAD_AGAIN, file=shard.path)
 
         def load() -> Array:
-            data = shard.read(offset, size)
             if dtype != STRING:
-                verify(data)
-                return from_bytes(data, dtype, shape)
+                verify(raw := shard.read_array(offset, size))
+                return from_bytes(raw, dtype, shape)
+            data = shard.read(offset, size)
             # The checksum covers the lengths as 32-bit words, their own checksum, and the text.
             lengths, position = read_lengths(data, math.prod(shape))
             verify(np.array([length & 0xFFFFFFFF for length in lengths], "<u4").tobytes(), data[position:])

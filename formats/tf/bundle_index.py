@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile
 from graphferry.formats.wire import read_varint
+from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import InvalidModel, Unsupported
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -15,7 +16,7 @@ _MOST_KEY_GROWTH = 64  # keys share prefixes, but TensorFlow spells every 16th o
 _TRAILER_SIZE = 5  # a compression code and a checksum
 
 
-def masked_crc(*chunks: bytes) -> int:
+def masked_crc(*chunks: bytes | Array) -> int:
     crc = 0
     for chunk in chunks:
         crc = google_crc32c.extend(crc, chunk)

@@ -61,8 +61,8 @@ def check_size(stored: int, dtype: DType, shape: Sequence[int]) -> None:
         raise InvalidModel(f"tensor bytes disagree with the shape: {described} takes {expected} bytes, not {stored}")
 
 
-def from_bytes(data: bytes, dtype: DType, shape: Sequence[int]) -> Array:
-    flat = np.frombuffer(data, np.uint8) != 0 if dtype == dtypes.BOOL else np.frombuffer(data, dtype)
+def from_bytes(data: Array, dtype: DType, shape: Sequence[int]) -> Array:
+    flat = data != 0 if dtype == dtypes.BOOL else data.view(dtype)
     return flat.reshape(shape)
 
 
@@ -95,7 +95,7 @@ def read_tensor(proto: Message, file: OpenFile | None) -> Tensor:
     if not content.size:
         return _repeating_last(_listed_values(proto, dtype), shape)
     if dtype == dtypes.STRING:
-        data = content.read()
+        data = content.read().tobytes()
         lengths, position = read_lengths(data, count)
         return Tensor.of(split_strings(data, position, lengths).reshape(shape))
     check_size(content.size, dtype, shape)
