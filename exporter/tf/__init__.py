@@ -17,7 +17,8 @@ class Written(NamedTuple):
 
 def write_tensorflow(graph: Graph, path: Path, *, optimize: bool = True) -> Written:
     """Write a GraphDef (.pb), a TensorFlow Lite file (.tflite) or else a SavedModel at `path`, where nothing is yet."""
-    translation, suffix = Translation(graph, optimizes=optimize), path.suffix.lower()
+    suffix = path.suffix.lower()
+    translation = Translation(graph, optimizes=optimize, is_lite=suffix == ".tflite")
     if suffix == ".pb":
         return Written(write_frozen(translation, path), translation.notes)
     (write_lite if suffix == ".tflite" else write_folder)(translation, path)

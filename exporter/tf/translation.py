@@ -11,16 +11,16 @@ from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.kernels import NATIVE
 from graphferry.mappings.to_tf.program import TfTensor, shape_of
-from graphferry.mappings.to_tf.registry import is_emitted, lower
+from graphferry.mappings.to_tf.registry import Target
 
 
 class Translation:
     """A model as the function `main`, whose parameters and results match `inputs` and `outputs`."""
 
-    def __init__(self, source: Graph, *, optimizes: bool) -> None:
+    def __init__(self, source: Graph, *, optimizes: bool, is_lite: bool) -> None:
         self.inputs = [_spec(value, "input") for value in source.inputs]
         self.outputs = [_spec(value, "output") for value in source.outputs]
-        graph = _legalized(source.copy(), optimizes)
+        graph = _legalized(source.copy(), optimizes, Target(is_lite))
         self.notes = graph.notes
         builder = TfBuilder(op_def)
         results = builder.translate(graph, [self._argument(builder, value) for value in graph.inputs])
@@ -37,13 +37,13 @@ class Translation:
         return builder.OptionalFromValue([builder.parameter(value.type.content)])
 
 
-def _legalized(graph: Graph, optimizes: bool) -> Graph:
+def _legalized(graph: Graph, optimizes: bool, target: Target) -> Graph:
     if optimizes:
         optimize(graph)
-    legalize(graph, is_emitted, "TensorFlow", lower)
+    legalize(graph, target.emits, target.name, target.lower)
     if optimizes:  # cancels the transposes around channels-last ops, and folds those of weights
         optimize(graph)
-        legalize(graph, is_emitted, "TensorFlow", lower)
+        legalize(graph, target.emits, target.name, target.lower)
     return graph
 
 

@@ -54,7 +54,7 @@ class TfBuilder:
             for x in group:
                 if arg.type_attr and isinstance(x, TfTensor):
                     attrs.setdefault(arg.type_attr, x.dtype)
-        variable = groups[0][0].type_attr if groups else ""
+        variable = "T" if "T" in attrs or not groups else groups[0][0].type_attr
         given_dtype = attrs.get(variable)
         if given_dtype is not None:
             attrs[variable] = kernel_dtype(op, given_dtype)

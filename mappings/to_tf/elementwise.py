@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Callable
 
-from graphferry.ir.dtypes import FLOAT64, INT64, is_integer
+from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT64, is_integer
+from graphferry.ir.graph import Node
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.broadcasting import aligned
 from graphferry.mappings.to_tf.builder import Operand, TfBuilder
-from graphferry.mappings.to_tf.kernels import UNSIGNED
+from graphferry.mappings.to_tf.kernels import HALVES, SPECIAL_FUNCTIONS, UNSIGNED
 from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import to_tf
 
@@ -55,6 +56,11 @@ def single_number(x: Value | None) -> float | None:
     return None if content is None else content.item()
 
 
+@to_tf(*SPECIAL_FUNCTIONS.split(), in_lite=False)
+def special_function(t: TfBuilder, *inputs: Value, node: Node) -> TfTensor:
+    return t.many(node.op, *aligned(t, *inputs))[0]
+
+
 @to_tf("Identity")
 def identity(t: TfBuilder, x: Value) -> Value:
     return x
@@ -96,7 +102,8 @@ def power(t: TfBuilder, x: Value, exponent: Value) -> TfTensor:
         return t.Square(x)
     base, times = aligned(t, x, exponent)
     if not is_integer(x.dtype):
-        return t.Pow(base, times)
+        is_coarse = x.dtype in HALVES and exponent.dtype != x.dtype
+        return t.cast(t.Pow(t.cast(base, FLOAT32) if is_coarse else base, times), x.dtype)
     if not is_integer(exponent.dtype):
         return t.cast(t.Pow(t.cast(base, FLOAT64), times), x.dtype)
     # TensorFlow refuses negative exponents. They truncate to zero, except on 1 and -1.

@@ -36,6 +36,11 @@ SIGNED = frozenset({INT8, INT16, INT32, INT64})
 UNSIGNED = frozenset({UINT8, UINT16, UINT32, UINT64})
 INDICES = frozenset({INT32, INT64})
 NATIVE = FLOATS | COMPLEX | SIGNED | UNSIGNED | {BOOL, STRING}
+SPECIAL_FUNCTIONS = (
+    "Atan2 Betainc Dawsn Digamma Erfc Erfinv Expint FresnelCos FresnelSin Igamma Igammac Lgamma Ndtri Polygamma Spence"
+    " Zeta BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1 BesselK1e BesselY0"
+    " BesselY1"
+)
 
 # Ops that lack kernels for some types. Halves are also left out where the kernel would accumulate in them.
 _KERNELS = {
@@ -46,9 +51,13 @@ _KERNELS = {
         ("MatMul BatchMatMulV2", WIDE_FLOATS | COMPLEX | INDICES),
         ("Range TruncateMod", WIDE_FLOATS | INDICES),
         ("Maximum Minimum Less LessEqual Greater GreaterEqual", FLOATS | SIGNED | UNSIGNED),
-        ("TopKV2 TensorScatterMax TensorScatterMin TensorScatterAdd AddV2 Mul", NATIVE - {BOOL}),
+        ("TopKV2 TensorScatterMax TensorScatterMin", FLOATS | SIGNED | UNSIGNED),
+        ("TensorScatterAdd AddV2 Mul", NATIVE - {BOOL, STRING}),
+        ("Tile", NATIVE - {UINT16}),
+        ("UniqueWithCountsV2", NATIVE - COMPLEX),
         ("Softmax LogSoftmax CumulativeLogsumexp Conv2D Conv3D DepthwiseConv2dNative AvgPool", WIDE_FLOATS),
         ("Conv2DBackpropInput Conv3DBackpropInputV2 Elu Selu Softplus Softsign", WIDE_FLOATS),
+        (SPECIAL_FUNCTIONS, WIDE_FLOATS),
         ("MatrixDeterminant", WIDE_FLOATS | COMPLEX),
         ("MaxPool3D AvgPool3D ResizeBilinear", frozenset({FLOAT32})),
         ("Erf Sqrt Exp Log Reciprocal Floor Ceil Round Tanh Sigmoid", FLOATS | COMPLEX),

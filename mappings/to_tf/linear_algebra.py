@@ -7,27 +7,27 @@ from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import to_tf
 
 
-@to_tf("Cholesky")
+@to_tf("Cholesky", in_lite=False)
 def cholesky(t: TfBuilder, x: Value) -> TfTensor:
     return t.Cholesky(x)
 
 
-@to_tf("TriangularSolve")
+@to_tf("TriangularSolve", in_lite=False)
 def triangular_solve(t: TfBuilder, x: Value, right: Value, *, lower: int) -> TfTensor:
     return t.MatrixTriangularSolve(x, right, lower=bool(lower))
 
 
-@to_tf("Qr")
+@to_tf("Qr", in_lite=False)
 def qr(t: TfBuilder, x: Value, *, full: int) -> list[TfTensor]:
     return t.many("Qr", x, full_matrices=bool(full))
 
 
-@to_tf("Svd")
+@to_tf("Svd", in_lite=False)
 def svd(t: TfBuilder, x: Value, *, full: int) -> list[TfTensor]:
     return t.many("Svd", x, full_matrices=bool(full))
 
 
-@to_tf("Eigh")
+@to_tf("Eigh", in_lite=False)
 def eigh(t: TfBuilder, x: Value) -> list[TfTensor]:
     return t.many("SelfAdjointEigV2", x)
 
@@ -37,6 +37,6 @@ def eig(t: TfBuilder, x: Value) -> list[TfTensor]:
     return t.many("Eig", x, Tout=x.dtype)
 
 
-@to_tf("Lu")
+@to_tf("Lu", in_lite=False)
 def lu(t: TfBuilder, x: Value) -> list[TfTensor]:
     return t.many("Lu", x, output_idx_type=INT64)

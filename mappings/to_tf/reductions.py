@@ -1,5 +1,7 @@
 """Ops that reduce, accumulate or search along axes."""
 
+import math
+
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT32, INT64, STRING, is_float
 from graphferry.ir.graph import Node
@@ -61,7 +63,8 @@ def accumulate(t: TfBuilder, x: Value, axis: Value, *, exclusive: int, reverse: 
 
 @to_tf("LogCumSumExp")
 def log_cum_sum_exp(t: TfBuilder, x: Value, *, axis: int) -> TfTensor:
-    return t.CumulativeLogsumexp(x, axis)
+    follows_nan = t.Greater(t.Cumsum(t.cast(t.IsNan(x), INT32), axis), 0)  # TensorFlow's kernel loses a NaN
+    return t.SelectV2(follows_nan, math.nan, t.CumulativeLogsumexp(x, axis))
 
 
 def _is_along_last_axis(node: Node) -> bool:

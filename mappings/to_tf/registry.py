@@ -7,51 +7,69 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Replacement
 from graphferry.ir.registry import Rule, Table
+from graphferry.mappings.to_tf.ranks import with_implied_rank
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Emitter(NamedTuple):
+class Entry(NamedTuple):
     rule: Rule
-    when: Callable[[Node], bool] | None
+    in_lite: bool
+    when: Callable[[Node], bool] | None = None
 
 
-EMITTERS: Table[Emitter] = Table("graphferry.mappings.to_tf")
-LOWERINGS: Table[Rule] = Table("graphferry.mappings.to_tf")
+EMITTERS: Table[Entry] = Table("graphferry.mappings.to_tf")
+LOWERINGS: Table[Entry] = Table("graphferry.mappings.to_tf")
 
 
-def to_tf(*ops: str, when: Callable[[Node], bool] | None = None) -> Callable[[F], F]:
+def to_tf(*ops: str, when: Callable[[Node], bool] | None = None, in_lite: bool = True) -> Callable[[F], F]:
     """Register `(t: TfBuilder, *inputs: Value, **attrs) -> TfTensor | Sequence[TfTensor]` for IR ops.
 
     The emitter gets the attributes that it names as keywords, and the IR node as `node`. A node for which `when`
-    does not hold is lowered or decomposed instead.
+    does not hold is lowered or decomposed instead, and so is any on its way to TensorFlow Lite unless `in_lite`.
     """
 
     def decorate(function: F) -> F:
-        EMITTERS.entries.update(dict.fromkeys(ops, Emitter(Rule(function), when)))
+        EMITTERS.entries.update(dict.fromkeys(ops, Entry(Rule(function), in_lite, when)))
         return function
 
     return decorate
 
 
-def lowering(*ops: str) -> Callable[[F], F]:
+def lowering(*ops: str, in_lite: bool = True) -> Callable[[F], F]:
     """Register `(b: Builder, *inputs: Value, **attrs)`, which restates a node that no emitter takes in other IR ops.
 
     It may return None to leave the node to its decomposition.
     """
 
     def decorate(function: F) -> F:
-        LOWERINGS.entries.update(dict.fromkeys(ops, Rule(function)))
+        LOWERINGS.entries.update(dict.fromkeys(ops, Entry(Rule(function), in_lite)))
         return function
 
     return decorate
 
 
-def is_emitted(node: Node) -> bool:
-    emitter = EMITTERS.loaded().get(node.op)
-    return emitter is not None and (emitter.when is None or emitter.when(node))
+class Target(NamedTuple):
+    """TensorFlow, or the part of it that TensorFlow Lite has builtin ops for."""
 
+    is_lite: bool
 
-def lower(b: Builder, node: Node) -> Replacement:
-    rule = LOWERINGS.loaded().get(node.op)
-    return rule and rule.function(b, *node.operands, **rule.select(node.arguments(), node=node))
+    @property
+    def name(self) -> str:
+        return "TensorFlow Lite" if self.is_lite else "TensorFlow"
+
+    def emits(self, node: Node) -> bool:
+        return self._rule(EMITTERS, node) is not None
+
+    def lower(self, b: Builder, node: Node) -> Replacement:
+        rule = self._rule(LOWERINGS, node)
+        if (ranked := with_implied_rank(b, node)) is not None or rule is None:
+            return ranked
+        lowered: Replacement = rule.function(b, *node.operands, **rule.select(node.arguments(), node=node))
+        return lowered
+
+    def _rule(self, table: Table[Entry], node: Node) -> Rule | None:
+        entry = table.loaded().get(node.op)
+        if entry is None or (self.is_lite and not entry.in_lite):
+            return None
+        return entry.rule if entry.when is None or entry.when(node) else None

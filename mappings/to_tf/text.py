@@ -35,7 +35,9 @@ def split(t: TfBuilder, x: Value, *, delimiter: str = "", maxsplit: int = -1) ->
         places, words, shape = t.many("StringSplitV2", texts, delimiter, maxsplit=maxsplit)
         pieces = t.SparseToDense(places, shape, words, "")
         rows = t.GatherV2(places, 0, 1)
-        counts = t.UnsortedSegmentSum(t.OnesLike(rows), rows, t.Size(texts))
+        # Splitting at white space, TensorFlow adds an empty piece when the last word reaches the limit.
+        counted = t.OnesLike(rows) if delimiter else t.cast(t.NotEqual(words, ""), INT64)
+        counts = t.UnsortedSegmentSum(counted, rows, t.Size(texts))
     counts = t.SelectV2(t.Equal(texts, ""), 0, t.cast(counts, INT64))
     width = t.Maximum(t.Max(counts, [0], keep_dims=True), 0)
     pieces = t.Slice(pieces, [0, 0], t.ConcatV2([[-1], width], 0))

@@ -1,11 +1,11 @@
 """Unique."""
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, INT64, STRING
-from graphferry.ir.errors import Unsupported
+from graphferry.ir.dtypes import BOOL, INT32, INT64, STRING, UINT8
 from graphferry.ir.graph import Node
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
+from graphferry.mappings.to_tf.native import native
 from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import lowering, to_tf
 
@@ -32,12 +32,20 @@ def _row_order(b: Builder, rows: Value) -> Value:
     return b.loop(b.dim(rows, 1), None, [b.arange(b.dim(rows, 0))], by_column)[0]
 
 
+def _bytes_of(b: Builder, words: Value) -> Value:
+    """TensorFlow cannot compare strings, so they are spelt along a new last axis, padded with zeros."""
+    width = b.Max(b.ReduceMax(native(b, "StringLength", [words], INT32, words.shape), keepdims=0), 1)
+    return native(b, "DecodePaddedRaw", [words, width], UINT8, [*words.shape, None], out_type=UINT8)
+
+
 @lowering("Unique")
 def sorted_unique(b: Builder, x: Value, *, axis: int | None = None, node: Node) -> list[Value]:
-    if x.dtype == STRING:
-        raise Unsupported("TensorFlow cannot sort strings", remedy="Export the model with sorted=0.")
     values, first, inverse, counts = b.many("Unique", x, axis=axis, sorted=0, outputs=4)
-    keys = b.cast(values, INT64) if x.dtype == BOOL else values
-    order = _ascending(b, keys) if keys.rank == 1 else _row_order(b, b.Flatten(b.move_axis(keys, axis or 0, 0)))
+    keys = _bytes_of(b, values) if x.dtype == STRING else b.cast(values, INT64) if x.dtype == BOOL else values
+    order = (
+        _ascending(b, keys)
+        if keys.rank == 1
+        else _row_order(b, b.Flatten(b.move_axis(keys, (axis or 0) % values.rank, 0)))
+    )
     results = [b.Gather(values, order, axis=axis or 0), b.Gather(first, order)]
     return [*results, b.Gather(_ascending(b, order), inverse), b.Gather(counts, order)][: len(node.outputs)]
