@@ -20,6 +20,7 @@ from graphferry.verification.trials import Trial
 
 _JUMP = 256  # units in the last place that one op may lose before it counts as a fault
 _MOST_PAIRED = 40  # suspects that are tried against a tensor of the target that has no name to go by
+_UNRELATED = 0.25  # past this mean relative error no tensor is nearer than another, and the earliest is taken
 _LONGEST_ATTRIBUTE = 80
 
 
@@ -92,7 +93,7 @@ class Search:
                 if others.has_size(name, step.own.size) and is_inexact(step.own.dtype)
             ]
             if pairs:
-                return min(pairs, key=lambda pair: _distance(*pair))
+                return min(pairs, key=lambda pair: min(_distance(*pair), _UNRELATED))
         first = next((step for step in suspects if is_inexact(step.own.dtype)), suspects[0])
         return first, first.counterpart
 

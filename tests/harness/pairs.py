@@ -1,0 +1,20 @@
+"""Small ONNX files for the verifier to compare, and the command line as a function."""
+
+from pathlib import Path
+
+import onnx
+from click.testing import CliRunner
+
+from graphferry.cli import main
+from harness.rewrites import model_of
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+
+
+def saved(path, text, **weights):
+    onnx.save(model_of(text, **weights), path)
+    return path
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
