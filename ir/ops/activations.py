@@ -157,6 +157,15 @@ def softmax(b: Builder, x: Value, *, axis: int) -> Value:
     return b.cast(powers / b.ReduceSum(powers, [axis]), x.dtype)
 
 
+@kernel("LogSoftmax", widens=True)
+def log_softmax_kernel(x: Array, *, axis: int) -> Array:
+    """The largest term is exactly 1. Kept out of the sum, it cannot swallow the small ones."""
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    is_largest = shifted == 0
+    others = np.where(is_largest, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    return shifted - np.log1p(others + (is_largest.sum(axis, x.dtype, keepdims=True) - 1))
+
+
 @decomposition("LogSoftmax")
 def log_softmax(b: Builder, x: Value, *, axis: int) -> Value:
     shifted = _below_maximum(b, x, axis)

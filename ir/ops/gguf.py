@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT32, INT32, UINT8, Array
+from graphferry.ir.dtypes import FLOAT32, INT32, Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
 from graphferry.ir.registry import decomposition, infer
 from graphferry.ir.types import Ints, TensorType
@@ -69,11 +70,9 @@ class _Blocks:
 
     def grid(self, name: str, row: Value, j: Array) -> Value:
         """An element of one of the codebooks, which are part of the op's specification."""
-        from onnx.reference.ops._gguf_codebooks import CODEBOOKS
-
-        columns, levels, width, packed = CODEBOOKS[f"{name}_grid"]
-        codes = np.frombuffer(bytes.fromhex(packed), UINT8)[:, None] >> np.arange(0, 8, width)
-        return self.lookup(np.take(levels, codes.ravel() % 2**width), row * columns + j % columns)
+        with np.load(Path(__file__).with_name("gguf_codebooks.npz")) as codebooks:
+            grid = codebooks[name]
+        return self.lookup(grid.ravel(), row * grid.shape[1] + j % grid.shape[1])
 
     def sign(self, byte: Any, shift: Any) -> Value:
         return self.lookup([1, -1], self.bits(byte, shift, 1))

@@ -5,7 +5,7 @@ import io
 import numpy as np
 
 from graphferry.ir.dtypes import UINT8, Array
-from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.errors import InvalidModel
 from graphferry.ir.registry import infer, kernel
 from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
@@ -23,10 +23,8 @@ def image_type(encoded: Value, *, pixel_format: str) -> TensorType:
 
 @kernel("ImageDecoder", folds=False)
 def decode_image(encoded: Array, *, pixel_format: str) -> Array:
-    try:
-        from PIL import Image
-    except ImportError:
-        raise Unsupported("ImageDecoder needs Pillow", remedy="Run: pip install 'graphferry[images]'") from None
+    from PIL import Image
+
     try:
         image = Image.open(io.BytesIO(encoded.tobytes()), formats=_FORMATS)
         pixels = np.atleast_3d(np.asarray(image.convert("L" if pixel_format == "Grayscale" else "RGB")))

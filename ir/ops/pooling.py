@@ -95,17 +95,28 @@ def _column_major(b: Builder, indices: Value, lengths: Sequence[Size]) -> Value:
 def average_pool_kernel(x: Array, *, count_include_pad: int, **attrs: Any) -> Array:
     windows = windows_of(attrs)
     places = output_sizes(x.shape, windows)
+    sums = _slide(np.add, pad_array(x, _reaches(x, windows)), windows, places)
+    if counts_every_tap(windows, count_include_pad):
+        return sums / math.prod(window.size for window in windows)
     counts = []
     for window, length, count in zip(windows, x.shape[2:], places, strict=True):
         first, last = _counted(window, length, count_include_pad)
         positions = np.add.outer(np.arange(0, window.span, window.dilation), np.arange(count) * window.stride)
         counts.append(((positions >= first) & (positions < last)).sum(0).clip(1))
-    divisors = functools.reduce(np.multiply.outer, counts).astype(x.dtype)
-    return _slide(np.add, pad_array(x, _reaches(x, windows)), windows, places) / divisors
+    return sums / functools.reduce(np.multiply.outer, counts).astype(x.dtype)
+
+
+def counts_every_tap(windows: Sequence[Window], count_include_pad: int) -> bool:
+    """Whether each mean divides by the size of the whole window.
+
+    The specification leaves open whether what `ceil_mode` adds is padding. Dense windows do not count it, like
+    PyTorch, which exports them, and ONNX Runtime. Dilated ones do, as ONNX's conformance tests require.
+    """
+    return bool(count_include_pad) and (not windows[0].ceil_mode or any(window.dilation > 1 for window in windows))
 
 
 def _counted(window: Window, length: Size, count_include_pad: int) -> tuple[Size, Size]:
-    """The range of the padded axis that counts towards a mean. What `ceil_mode` adds never does."""
+    """The range of the padded axis that counts towards a mean, without what `ceil_mode` adds."""
     before, after = window.pads(length)
     return (0, before + length + after) if count_include_pad else (before, before + length)
 
@@ -124,7 +135,10 @@ def average_pool(b: Builder, x: Value, *, count_include_pad: int, **attrs: Any) 
     y = pad_spatially(b, wide, explicit_pads(b, x, windows))
     for axis, window in enumerate(windows, 2):
         y = b.ReduceSum(gather_taps(b, y, axis, window), [axis], keepdims=0)
-        y = y / counted_taps(b, wide, axis, window, size_of(b, y, axis), count_include_pad)
+        if counts_every_tap(windows, count_include_pad):
+            y = y / window.size
+        else:
+            y = y / counted_taps(b, wide, axis, window, size_of(b, y, axis), count_include_pad)
     return b.cast(y, x.dtype)
 
 

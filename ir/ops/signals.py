@@ -42,13 +42,12 @@ def dft_type(
     return x.typed([*x.shape[:at], size, *x.shape[at + 1 : -1], parts])
 
 
-@kernel("DFT")
+@kernel("DFT", widens=True)
 def dft(x: Array, length: Array | None = None, axis: Array | None = None, *, inverse: int, onesided: int) -> Array:
     at, count = _signal_axis(-2 if axis is None else axis.item(), x.ndim), None if length is None else length.item()
     if x.shape[-1] not in (1, 2):
         raise ValueError(f"the last axis must hold 1 or 2 parts of a number, not {x.shape[-1]}")
-    wide = np.ascontiguousarray(x, FLOAT64)
-    signal = (wide.view(dtypes.COMPLEX128) if x.shape[-1] == 2 else wide)[..., 0]
+    signal = (np.ascontiguousarray(x).view(np.result_type(x, 1j)) if x.shape[-1] == 2 else x)[..., 0]
     if inverse and onesided:
         return np.fft.irfft(signal, count, at)[..., None]
     spectrum = (np.fft.ifft if inverse else np.fft.fft)(signal, count, at)

@@ -24,7 +24,12 @@ FIRST_SEED = int(os.environ.get("GRAPHFERRY_SEED", "0"))
 _NEWEST_OPSET = 28
 # ONNX Runtime stops earlier for these.
 _NEWEST_KERNELS = {"GlobalLpPool": 21, "MaxRoiPool": 21, "RoiAlign": 21}
-_NEWEST_KERNELS |= {"TreeEnsembleClassifier": 3, "TreeEnsembleRegressor": 3}
+_NEWEST_KERNELS |= {
+    "TreeEnsembleClassifier": 3,
+    "TreeEnsembleRegressor": 3,
+    "QuantizeLinear": 23,
+    "DequantizeLinear": 23,
+}
 
 
 class Fixed(NamedTuple):

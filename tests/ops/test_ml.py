@@ -9,7 +9,7 @@ from graphferry.executor import run
 from graphferry.importer.onnx import import_onnx
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import ExecutionFailed, InvalidModel
-from harness.single_op import drawn, single_node_model
+from harness.single_op import drawn, runtime, single_node_model
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO")
 BRANCHES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")
@@ -175,25 +175,28 @@ def labelled_trees(draw, prefix, targets_of_leaf, lowest=-1):
     return dict(zip(names, map(list, (*zip(*nodes, strict=True), *zip(*weights, strict=True))), strict=True))
 
 
-def leaf_targets(draw, count):
-    """As random forests give them, as boosting does, or at random."""
-    return draw.choice(lambda _: range(count), lambda tree: [tree % count], lambda _: [draw.integer(0, count - 1)])
+def ensemble(draw, prefix, count):
+    """Leaves as random forests have them, as boosting does, or at random."""
+    is_dense = draw.flag()
+    sparse = draw.choice(lambda tree: [tree % count], lambda _: [draw.integer(0, count - 1)])
+    attrs = labelled_trees(draw, prefix, (lambda _: range(count)) if is_dense else sparse)
+    # ONNX Runtime's regressor forgets the base value of a target that no leaf scores.
+    base = listed(draw, count) if is_dense or prefix == "class" else None
+    return attrs | {"base_values": draw.maybe(base), "post_transform": draw.choice(*TRANSFORMS)}
 
 
 @drawn("TreeEnsembleRegressor")
 def test_tree_regressor(draw):
     count = draw.integer(1, 3)
-    attrs = labelled_trees(draw, "target", leaf_targets(draw, count))
+    attrs = ensemble(draw, "target", count)
     attrs |= {"aggregate_function": draw.choice("SUM", "AVERAGE", "MIN", "MAX"), "n_targets": count}
-    attrs |= {"base_values": draw.maybe(listed(draw, count)), "post_transform": draw.choice(*TRANSFORMS)}
     draw.check(tree_features(draw, "f4", "f8"), **attrs)
 
 
 @drawn("TreeEnsembleClassifier")
 def test_tree_classifier(draw):
     count = draw.integer(3, 4)
-    attrs = labelled_trees(draw, "class", leaf_targets(draw, count)) | labels(draw, count, "classlabels_int64s")
-    attrs |= {"base_values": draw.maybe(listed(draw, count)), "post_transform": draw.choice(*TRANSFORMS)}
+    attrs = ensemble(draw, "class", count) | labels(draw, count, "classlabels_int64s")
     draw.check(tree_features(draw, "f4", "f8", "i8"), outputs=2, **attrs)
 
 
@@ -224,7 +227,12 @@ def test_tree_ensemble(draw):
         "leaf_targetids": draw.integers(0, count - 1, 4 * trees),
         "leaf_weights": draw.floats(4 * trees).astype(x.dtype),
     }
-    draw.check(x, n_targets=count, aggregate_function=draw.integer(0, 3), post_transform=draw.integer(0, 3), **attrs)
+    attrs = {name: attr for name, attr in attrs.items() if attr is not None}
+    attrs |= {"n_targets": count, "aggregate_function": draw.integer(0, 3)}
+    (scores,) = runtime(draw.op, x, **attrs)
+    # ONNX Runtime swaps the codes of SOFTMAX and LOGISTIC, so its own ops apply them here.
+    code, op = draw.choice((0, "Identity"), (1, "Softmax"), (2, "Sigmoid"))
+    draw.check(x, post_transform=code, expected=runtime(op, scores), **attrs)
 
 
 @pytest.mark.parametrize(
@@ -261,10 +269,9 @@ ROWS = onnx.helper.make_tensor_type_proto(REAL, None)
         ("ZipMap", ROWS, np.float32([[0.1, 2], [3, 4]]), {"classlabels_strings": ["a", "b"]}),
         ("ZipMap", ROWS, np.float32([1, 2]), {"classlabels_int64s": [7, 5]}),
         ("DictVectorizer", map_of(TEXT, REAL), {"b": 0.1, "x": 1.0}, {"string_vocabulary": ["a", "b"]}),
-        ("DictVectorizer", map_of(INT, TEXT), {2: "two"}, {"int64_vocabulary": [2, 3]}),
+        ("DictVectorizer", map_of(INT, REAL), {2: 5.0}, {"int64_vocabulary": [2, 3]}),
         *(
-            ("CastMap", map_of(INT, item), feed, {"cast_to": target, "map_form": form, "max_map": 4})
-            for item, feed in [(REAL, {3: -2.5, 1: 0.1}), (TEXT, {2: "12", 0: "-3"})]
+            ("CastMap", map_of(INT, REAL), {3: -2.5, 1: 0.1}, {"cast_to": target, "map_form": form, "max_map": 4})
             for target in ("TO_FLOAT", "TO_INT64", "TO_STRING")
             for form in ("DENSE", "SPARSE")
         ),

@@ -58,8 +58,11 @@ def test_pool(draw):
         "AveragePool": {"count_include_pad": draw.flag()},
         "LpPool": {"p": draw.integer(1, 3)},
     }[draw.op]
+    # Here ONNX Runtime contradicts ONNX's node tests, which hold that case.
+    is_disputed = attrs.get("count_include_pad") and attrs.get("dilations")
+    attrs["ceil_mode"] = 0 if is_disputed else draw.flag()
     x = np.round(draw.floats(2, 2, *sizes) * 2)  # with ties
-    draw.check(x.astype(draw.choice("f4", "i1")) if draw.op == "MaxPool" else x, ceil_mode=draw.flag(), **attrs)
+    draw.check(x.astype(draw.choice("f4", "i1")) if draw.op == "MaxPool" else x, **attrs)
 
 
 @drawn("MaxPool", "AveragePool")

@@ -15,6 +15,7 @@ from graphferry.ir.ops.ml.scores import (
     chosen,
     feature_rows,
     matrix,
+    regressed,
     transformed,
     with_other_class,
     words_or_ints,
@@ -42,7 +43,7 @@ def linear_regressor(
     b: Builder, x: Value, *, targets: int, post_transform: str, coefficients: Floats = (), intercepts: Floats = ()
 ) -> Value:
     offsets = intercepts if len(intercepts) == targets else ()
-    return transformed(b, _affine(b, x, coefficients, targets, offsets), post_transform)
+    return regressed(b, _affine(b, x, coefficients, targets, offsets), post_transform)
 
 
 @decomposition("LinearClassifier")

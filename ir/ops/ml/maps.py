@@ -67,7 +67,8 @@ def cast_map_type(x: Value, *, cast_to: str, map_form: str, max_map: int) -> Ten
 def cast_map(x: Mapping[int, Any], *, cast_to: str, map_form: str, max_map: int) -> Array:
     if map_form == "SPARSE" and min(x, default=0) < 0:
         raise ValueError("a sparse map cannot have a negative key")
-    items = [x.get(key, "0") for key in (sorted(x) if map_form == "DENSE" else range(max_map))]
+    absent = "0.f" if cast_to == "TO_STRING" else 0
+    items = [x.get(key, absent) for key in (sorted(x) if map_form == "DENSE" else range(max_map))]
     if cast_to == "TO_STRING":
         return np.array([[item if isinstance(item, str) else f"{item:f}" for item in items]], STRING)
     words = np.array([list(map(str, items))], STRING)

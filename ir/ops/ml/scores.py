@@ -45,16 +45,22 @@ def chosen(code: Any, options: Sequence[str], name: str) -> str:
 
 def transformed(b: Builder, scores: Value, post_transform: str | int) -> Value:
     match chosen(post_transform, TRANSFORMS, "post_transform"):
-        case "SOFTMAX" if scores.shape[1] != 1:
+        case "SOFTMAX":
             return b.Softmax(scores, axis=1)
-        case "SOFTMAX_ZERO" if scores.shape[1] != 1:
+        case "SOFTMAX_ZERO":
             powers = b.Where(b.Abs(scores) > 1e-7, b.Exp(scores - b.ReduceMax(scores, [1])), 0)
             return powers / b.ReduceSum(powers, [1])
-        case "LOGISTIC" if scores.shape[1] != 1:
+        case "LOGISTIC":
             return b.Sigmoid(scores)
         case "PROBIT":
             return _probit(b, scores)
     return scores
+
+
+def regressed(b: Builder, scores: Value, post_transform: str) -> Value:
+    """The regressors that predate TreeEnsemble apply only PROBIT to a single target."""
+    is_ignored = scores.shape[1] == 1 and chosen(post_transform, TRANSFORMS, "post_transform") != "PROBIT"
+    return scores if is_ignored else transformed(b, scores, post_transform)
 
 
 def _probit(b: Builder, chance: Value) -> Value:
@@ -68,8 +74,9 @@ def with_other_class(b: Builder, score: Value, post_transform: str, *, is_chance
     """The two columns of a binary classifier that computes only the second."""
     if chosen(post_transform, TRANSFORMS, "post_transform") == "PROBIT":
         return _probit(b, b.Concat(1 - score, score, axis=1))
-    both = b.Concat(1 - score if is_chance else -score, score, axis=1)
-    return b.Sigmoid(both) if post_transform == "LOGISTIC" and not is_chance else both
+    if post_transform == "LOGISTIC":
+        return b.Sigmoid(b.Concat(-score, score, axis=1))
+    return b.Concat(1 - score if is_chance else -score, score, axis=1)
 
 
 def best_label(b: Builder, labels: Array, scores: Value) -> Value:

@@ -14,6 +14,7 @@ from graphferry.ir.ops.ml.scores import (
     binary_label,
     chosen,
     feature_rows,
+    regressed,
     transformed,
     with_other_class,
     words_or_ints,
@@ -128,7 +129,7 @@ def tree_regressor(b: Builder, x: Value, *, aggregate_function: str, post_transf
     base = _reals(attrs, "base_values")
     if len(base) not in (0, forest.target_count):
         raise InvalidModel(f"there are {len(base)} base values for {forest.target_count} targets")
-    return transformed(b, b.cast(scores + base if len(base) else scores, FLOAT32), post_transform)
+    return regressed(b, b.cast(scores + base if len(base) else scores, FLOAT32), post_transform)
 
 
 @decomposition("TreeEnsembleClassifier")
@@ -154,13 +155,14 @@ def _binary_prediction(
     has_one_class = len(np.unique(forest.targets)) == 1
     is_chance = has_one_class and bool((forest.weights >= 0).all())
     first, second, has_second = b.narrow(scores, 1, 0, 1), b.narrow(scores, 1, 1), b.narrow(is_scored, 1, 1)
+    both = scores
     if len(base) == 2:
         second = b.Where(has_second, first + (base[1] - base[0]), second)
         both = b.Concat(b.Where(has_second, -second, first), second, axis=1)
-        result = transformed(b, b.cast(both, FLOAT32), post_transform)
-    else:
+    result = transformed(b, b.cast(b.Where(is_scored, both, 0), FLOAT32), post_transform)
+    if len(base) < 2:
         implied = with_other_class(b, b.cast(first, FLOAT32), post_transform, is_chance=is_chance)
-        result = b.Where(has_second, transformed(b, b.cast(scores, FLOAT32), post_transform), implied)
+        result = b.Where(has_second, result, implied)
     is_second = b.Where(has_second, second, first) > (0.5 if is_chance else 0)
     is_named = has_one_class or labels.dtype != INT64
     return [binary_label(b, labels if is_named else zero_and_one(INT64), is_second), result]
