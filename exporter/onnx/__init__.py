@@ -13,6 +13,7 @@ from graphferry.exporter.onnx.protos import GraphWriter
 from graphferry.formats.onnx.writing import write_model
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
+from graphferry.ir.passes.complex_values import lower_complex
 from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.schemas import OPSET
 
@@ -41,6 +42,7 @@ def write_onnx(graph: Graph, path: Path, *, opset: int | None, optimizes: bool) 
 
 def _prepared(source: Graph, optimizes: bool) -> Graph:
     graph = source.copy()
+    lower_complex(graph)
     if optimizes:
         optimize(graph)
     return graph

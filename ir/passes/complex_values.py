@@ -91,10 +91,8 @@ def take_part(b: Builder, node: Node) -> Value | None:
     if (joined := x.produced_by("Complex")) is None:
         return None
     part, other = joined.input(node.op == "Imag"), joined.input(node.op == "Real")
-    is_whole = isinstance(part.type, SequenceType) or (
-        part.maybe_shape is not None and part.maybe_shape == x.maybe_shape
-    )
-    return part if is_whole else b.Expand(part, b.Shape(other))
+    is_whole = part.maybe_shape is not None and part.maybe_shape == x.maybe_shape
+    return part if is_whole or isinstance(part.type, SequenceType) else b.Expand(part, b.Shape(other))
 
 
 @rule(*LINEAR)
