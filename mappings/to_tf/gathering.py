@@ -85,7 +85,14 @@ def _rows(b: Builder, x: Value, indices: Value) -> tuple[Value, Value]:
     return b.reshape(x, [count, *sizes[depth:]]), positions
 
 
-@to_tf("GatherND", when=lambda node: not node.attrs["batch_dims"] and _has_few_coordinates(node))
+def _has_gather_op(node: Node) -> bool:
+    """TensorFlow's op fails on slices that are empty."""
+    shape, depth = node.input(0).maybe_shape, _depth(node.input(1))
+    are_filled = shape is None or depth is None or all(dims.is_nonnegative(size - 1) for size in shape[depth:])
+    return are_filled and not node.attrs["batch_dims"] and _has_few_coordinates(node)
+
+
+@to_tf("GatherND", when=_has_gather_op)
 def gather_nd(t: TfBuilder, x: Value, indices: Value) -> TfTensor:
     return t.GatherNd(x, _coordinates(t, x, indices))
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphferry.ir.dtypes import FLOAT32, INT64, STRING, Array
+from graphferry.ir.dtypes import FLOAT32, INT64, STRING, Array, is_float
+from graphferry.ir.ops.ml.categories import label_column, label_outcomes
 from graphferry.ir.ops.text import pooled_grams
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
@@ -70,3 +71,10 @@ def frequencies(
 
 def _columns_from(t: TfBuilder, rows: TfTensor, start: int, left_out: int) -> TfTensor:
     return t.StridedSlice(rows, [0, start], [0, -left_out], [1, 1], end_mask=1 if left_out else 3)
+
+
+@to_tf("LabelEncoder", when=lambda node: not is_float(node.input(0).dtype), in_lite=False)
+def encode_labels(t: TfBuilder, x: Value, **attrs: Any) -> TfTensor:
+    rows = {key: row for row, key in enumerate(label_column(attrs, "keys").tolist(), 1)}
+    outcomes = label_outcomes(attrs)[[*rows.values(), 0]]
+    return t.GatherV2(t.constant(outcomes, outcomes.dtype), position_among(t, np.array(list(rows), x.dtype), x), 0)

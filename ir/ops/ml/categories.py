@@ -18,7 +18,7 @@ _SPELLINGS = {STRING: "string", INT64: "int64", FLOAT32: "float"}
 _NAN = object()  # stands for every NaN among keys, as no NaN equals another
 
 
-def _column(attrs: Mapping[str, Any], name: str) -> Array:
+def label_column(attrs: Mapping[str, Any], name: str) -> Array:
     """LabelEncoder's keys or values, from whichever attribute holds them."""
     if (tensor := attrs.get(f"{name}_tensor")) is not None:
         return np.ravel(tensor)
@@ -28,9 +28,9 @@ def _column(attrs: Mapping[str, Any], name: str) -> Array:
     raise InvalidModel(f"LabelEncoder has no {name}")
 
 
-def _outcomes(attrs: Mapping[str, Any]) -> Array:
+def label_outcomes(attrs: Mapping[str, Any]) -> Array:
     """The default, then the values."""
-    values = _column(attrs, "values")
+    values = label_column(attrs, "values")
     spelling = _SPELLINGS.get(values.dtype, "float" if dtypes.is_float(values.dtype) else "int64")
     default = attrs.get("default_tensor", attrs[f"default_{spelling}"])
     return np.concatenate([np.array(default, values.dtype).reshape(1), values])
@@ -38,7 +38,7 @@ def _outcomes(attrs: Mapping[str, Any]) -> Array:
 
 @infer("LabelEncoder")
 def encoded_type(x: Value, **attrs: Any) -> TensorType:
-    keys, values = _column(attrs, "keys"), _column(attrs, "values")
+    keys, values = label_column(attrs, "keys"), label_column(attrs, "values")
     if keys.dtype != x.dtype or len(keys) != len(values):
         described = f"{len(keys)} keys of {dtypes.name_of(keys.dtype)} and {len(values)} values"
         raise InvalidModel(f"LabelEncoder cannot map {x.type} with {described}")
@@ -52,18 +52,18 @@ def _hashable(array: Array) -> list[Any]:
 
 @kernel("LabelEncoder")
 def encode(x: Array, **attrs: Any) -> Array:
-    positions = {key: at for at, key in enumerate(_hashable(_column(attrs, "keys")), 1)}
-    return _outcomes(attrs)[[positions.get(key, 0) for key in _hashable(x)]].reshape(x.shape)
+    positions = {key: at for at, key in enumerate(_hashable(label_column(attrs, "keys")), 1)}
+    return label_outcomes(attrs)[[positions.get(key, 0) for key in _hashable(x)]].reshape(x.shape)
 
 
 @decomposition("LabelEncoder")
 def encode_by_comparing(b: Builder, x: Value, **attrs: Any) -> Value:
-    keys, column = _column(attrs, "keys"), b.Unsqueeze(x, [-1])
+    keys, column = label_column(attrs, "keys"), b.Unsqueeze(x, [-1])
     matches = b.Equal(column, keys)
     if dtypes.is_float(keys.dtype) and np.isnan(keys).any():
         matches = matches | (b.IsNaN(column) & np.isnan(keys))
     positions = b.cast(matches, INT32) * np.arange(1, len(keys) + 1)
-    return b.Gather(_outcomes(attrs), b.Max(b.ReduceMax(positions, [-1], keepdims=0), 0))
+    return b.Gather(label_outcomes(attrs), b.Max(b.ReduceMax(positions, [-1], keepdims=0), 0))
 
 
 @decomposition("CategoryMapper")
