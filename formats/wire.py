@@ -6,7 +6,7 @@ it lies, and what is left goes to the protobuf library.
 
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -42,12 +42,17 @@ def payload(content: bytes, file: OpenFile | None) -> Payload:
     return Payload(len(content), lambda: np.frombuffer(content, np.uint8))
 
 
-def parse_file(file: OpenFile, message_class: Any, deferred: str) -> Any:
-    """Parse `file`. Read the bytes field whose full name is `deferred`, at any depth, through `payload`."""
+def parse_file(file: OpenFile, message_class: Any, deferred: str, aliases: Collection[str] = ()) -> Any:
+    """Parse `file`. Read the bytes field whose full name is `deferred`, at any depth, through `payload`.
+
+    `aliases` are other fields of that message; where one is large, its bytes are given as those of `deferred`.
+    """
     try:
         if file.size <= SMALL_FILE:
             return message_class.FromString(file.read(0, file.size))
-        return message_class.FromString(_without_payloads(file, 0, file.size, message_class.DESCRIPTOR, deferred, 0))
+        number = message_class.DESCRIPTOR.file.pool.FindFieldByName(deferred).number
+        targets = dict.fromkeys((deferred, *aliases), number)
+        return message_class.FromString(_without_payloads(file, 0, file.size, message_class.DESCRIPTOR, targets, 0))
     except DecodeError:
         cause = f"the file is truncated or damaged, or nests too deeply: it is no valid {message_class.DESCRIPTOR.name}"
         raise InvalidModel(cause, remedy=DOWNLOAD_AGAIN, file=file.path) from None
@@ -86,7 +91,9 @@ def fields(file: OpenFile, start: int, end: int) -> Iterator[tuple[int, int, int
         yield number, kind, base + at, start
 
 
-def _without_payloads(file: OpenFile, start: int, end: int, descriptor: Any, deferred: str, depth: int) -> bytes:
+def _without_payloads(
+    file: OpenFile, start: int, end: int, descriptor: Any, deferred: Mapping[str, int], depth: int
+) -> bytes:
     pieces: list[bytes] = []
     copied = field_start = start
     scalars = 0
@@ -95,7 +102,8 @@ def _without_payloads(file: OpenFile, start: int, end: int, descriptor: Any, def
             raise DecodeError("a field overruns its message")
         is_large = kind == DELIMITED and value_end - value_start >= LARGE
         if is_large and (field := descriptor.fields_by_number.get(number)):
-            if field.full_name == deferred:
+            if field.full_name in deferred:
+                number = deferred[field.full_name]
                 inner = _STAND_IN.pack(_MARK, value_start, value_end - value_start)
             elif field.message_type is not None:
                 inner = _without_payloads(file, value_start, value_end, field.message_type, deferred, depth + 1)

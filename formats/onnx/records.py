@@ -20,7 +20,10 @@ from graphferry.ir.errors import Error, InvalidModel, Unsupported
 from graphferry.ir.graph import Origin
 from graphferry.ir.tensors import Tensor
 
+DEEPEST_CALL = 48  # functions and subgraphs together
 FunctionKey = tuple[str, str, str]  # domain, name, overload
+_RAW = "onnx.TensorProto.raw_data"
+_SAME_AS_RAW = ("onnx.TensorProto.float_data", "onnx.TensorProto.double_data")  # byte for byte, once packed
 _FIELDS = {
     AttributeProto.FLOAT: "f",
     AttributeProto.INT: "i",
@@ -90,7 +93,7 @@ class ModelRecord(NamedTuple):
 
 def read_model(source: Path | onnx.ModelProto) -> ModelRecord:
     file = OpenFile(source) if isinstance(source, Path) else None
-    proto = source if file is None else wire.parse_file(file, onnx.ModelProto, "onnx.TensorProto.raw_data")
+    proto = source if file is None else wire.parse_file(file, onnx.ModelProto, _RAW, _SAME_AS_RAW)
     assert isinstance(proto, onnx.ModelProto)
     if not proto.HasField("graph") or not proto.opset_import:
         raise InvalidModel("the model lacks its graph or its opset: it may be truncated", remedy=DOWNLOAD_AGAIN)
@@ -98,7 +101,13 @@ def read_model(source: Path | onnx.ModelProto) -> ModelRecord:
     functions = {(_domain(x.domain), text(x.name), text(x.overload)): reader.function(x) for x in proto.functions}
     if len(functions) < len(proto.functions):
         raise InvalidModel("two functions have the same name")
-    return ModelRecord(reader.graph(proto.graph), _opsets(proto.opset_import), functions, proto, reader.external_paths)
+    graph = reader.graph(proto.graph)
+    return ModelRecord(graph, _opsets(proto.opset_import), functions, proto, list(reader.external_paths.values()))
+
+
+def check_depth(depth: int) -> None:
+    if depth > DEEPEST_CALL:
+        raise Unsupported(f"functions and subgraphs are nested more than {DEEPEST_CALL} deep")
 
 
 def annotations_of(proto: Any) -> dict[str, Any]:
@@ -128,6 +137,8 @@ def _names(fields: Iterable[str]) -> list[str]:
 
 
 class _Reader(TensorReader):
+    _depth = 0
+
     def graph(self, proto: onnx.GraphProto) -> GraphRecord:
         constants = {text(x.name): self.dense(x) for x in proto.initializer}
         constants |= {text(x.values.name): self.sparse(x) for x in proto.sparse_initializer}
@@ -138,7 +149,11 @@ class _Reader(TensorReader):
         declared = {text(x.name): x for x in (*proto.value_info, *proto.output, *proto.input)}
         inputs = [name for x in proto.input if (name := text(x.name)) not in constants]
         outputs = [text(x.name) for x in proto.output]
-        return GraphRecord(inputs, outputs, list(map(self.node, proto.node)), constants, declared)
+        check_depth(self._depth)
+        self._depth += 1
+        nodes = list(map(self.node, proto.node))
+        self._depth -= 1
+        return GraphRecord(inputs, outputs, nodes, constants, declared)
 
     def function(self, proto: onnx.FunctionProto) -> FunctionRecord:
         graph = GraphRecord(_names(proto.input), _names(proto.output), list(map(self.node, proto.node)), {}, {})
@@ -150,6 +165,8 @@ class _Reader(TensorReader):
         node = NodeRecord(*names, _names(proto.input), _names(proto.output), {}, annotations_of(proto))
         try:
             node.attrs = {text(x.name): self.attribute(x) for x in proto.attribute}
+            if len(node.attrs) < len(proto.attribute):
+                raise InvalidModel("two attributes have the same name")
         except Error as error:
             error.locate(node=str(node.origin))
             raise
@@ -163,9 +180,8 @@ class _Reader(TensorReader):
         kind = proto.type or next(iter(kinds), 0)  # the oldest exporters leave the type out
         if kinds and kinds != [kind]:
             raise InvalidModel(f"the attribute {proto.name!r} holds another type than the one that it declares")
-        if kind not in _FIELDS:
-            raise Unsupported(f"the type of the attribute {proto.name!r} is not supported")
-        return Attribute(kind, self._content(getattr(proto, _FIELDS[kind])))
+        # Only custom ops have attributes of other types, and the model may be cut short of them.
+        return Attribute(kind, self._content(getattr(proto, _FIELDS[kind])) if kind in _FIELDS else None)
 
     def _content(self, field: Any) -> Any:
         match field:

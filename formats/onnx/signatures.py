@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx
 
-from graphferry.ir.schemas import Schema
+from graphferry.ir.schemas import DOMAIN_VERSIONS, Schema
 
 
 class Signature(NamedTuple):
@@ -13,9 +13,11 @@ class Signature(NamedTuple):
     kinds: dict[str, int]  # the AttributeProto type of each attribute
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def signature_of(op: str, domain: str, version: int) -> Signature | None:
-    if not op.isidentifier() or not onnx.defs.has(op, version, domain):
+    if domain not in DOMAIN_VERSIONS or version < 1 or not op.isidentifier():
+        return None
+    if not onnx.defs.has(op, version, domain):
         return None
     source = onnx.defs.get_schema(op, version, domain)
     return Signature(Schema(source), {name: int(attr.type) for name, attr in source.attributes.items()})

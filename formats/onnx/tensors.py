@@ -1,13 +1,14 @@
 """TensorProto to lazy tensors, and arrays to the bytes that ONNX stores."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from graphferry.formats import wire
-from graphferry.formats.files import OpenFile
+from graphferry.formats.files import OpenFile, refuse_lfs_pointer
 from graphferry.formats.paths import file_inside
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import STRING, Array, DType
@@ -16,6 +17,7 @@ from graphferry.ir.evaluation import LARGEST_FOLDED_BYTES
 from graphferry.ir.tensors import Tensor
 
 _HIGHEST_RANK = 64  # NumPy's
+_MOST_OPEN_FILES = 64  # PyTorch writes a file for each tensor, more than a process may hold open
 _BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2, "float6_e2m3fn": 6, "float6_e3m2fn": 6}
 
 
@@ -48,7 +50,8 @@ class TensorReader:
 
     def __init__(self, file: OpenFile | None) -> None:
         self._file = file
-        self.external_files: dict[str, OpenFile] = {}
+        self._held: dict[str, OpenFile] = {}
+        self.external_paths: dict[str, Path] = {}
 
     def dense(self, proto: onnx.TensorProto) -> Tensor:
         dtype, shape = dtypes.from_onnx(proto.data_type), _shape(proto.dims, proto.name)
@@ -88,20 +91,24 @@ class TensorReader:
             raise InvalidModel(f"the tensor {proto.name!r} is in an external file", remedy=remedy)
         entries = {text(entry.key): text(entry.value) for entry in proto.external_data}
         location = entries.get("location", "")
-        if location not in self.external_files:
-            path = file_inside(self._file.path.parent, location, what="external data file")
-            self.external_files[location] = OpenFile(path)
-        file = self.external_files[location]
+        file = self._held.get(location) or self._open(self._file.path.parent, location)
         try:
-            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
+            offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or size
         except ValueError:
             raise InvalidModel(f"the offset or length of the tensor {proto.name!r} is not a number") from None
         file.require(offset, length)
-        return wire.Payload(length, lambda: file.read_array(offset, length))
+        if location in self._held:
+            return wire.Payload(length, partial(file.read_array, offset, length))
+        path = file.path.absolute()
+        return wire.Payload(length, lambda: OpenFile(path).read_array(offset, length))
 
-    @property
-    def external_paths(self) -> list[Path]:
-        return [file.path for file in self.external_files.values()]
+    def _open(self, folder: Path, location: str) -> OpenFile:
+        file = OpenFile(file_inside(folder, location, what="external data file"))
+        refuse_lfs_pointer(file)
+        self.external_paths[location] = file.path
+        if len(self._held) < _MOST_OPEN_FILES:
+            self._held[location] = file
+        return file
 
 
 def text(field: str | bytes) -> str:

@@ -15,6 +15,7 @@ from graphferry.importer.onnx.ordering import Planner, producers_in
 from graphferry.importer.onnx.survey import check_opsets, survey
 from graphferry.importer.onnx.translator import Scope, Translator
 from graphferry.ir.builder import Builder
+from graphferry.ir.dims import Sym
 from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported, suggest
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import TensorType, Type, tensor_type
@@ -50,10 +51,15 @@ def _import(model: ModelRecord, inputs: Sequence[str] | None, outputs: Sequence[
     for name in (*(inputs or ()), *(outputs or ())):
         if name not in known:
             raise BadArgument(f"there is no tensor {name!r}", remedy=suggest(name, known))
-    if not (outputs or record.outputs):
+    wanted = list(dict.fromkeys(outputs or record.outputs))
+    if not wanted:
         raise InvalidModel("the graph has no outputs")
-    plan = planner.between(record, set(inputs or ()), outputs or record.outputs)
-    survey(model, plan.nodes, planner)
+    plan = planner.between(record, set(inputs or ()), wanted)
+    for name, reader in plan.sources.items():
+        if name not in known:
+            what = "dangling input" if reader else "dangling output"
+            raise InvalidModel(f"{what}: nothing in the graph is called {name!r}", node=reader and str(reader.origin))
+    size = survey(model, plan.nodes, planner)
     kept = [name for name in record.inputs if name in plan.sources or not (inputs or outputs)]
     names = list(dict.fromkeys((*(inputs or ()), *kept)))
     for name in shapes:
@@ -63,10 +69,10 @@ def _import(model: ModelRecord, inputs: Sequence[str] | None, outputs: Sequence[
         fed = {name: b.typed_input(name, _input_type(model, name, shapes.get(name))) for name in names}
         for name, value in fed.items():
             value.origin = name
-        translator = Translator(b, model, planner)
-        scope = Scope(ChainMap(translator.constants(record) | fed), model.opsets, {}, "")
+        translator = Translator(b, model, planner, size)
+        scope = Scope(ChainMap(translator.constants(record) | fed), model.opsets, {})
         translator.run(plan.nodes, scope, fed)
-        for name, value in zip(wanted := outputs or record.outputs, translator.results(wanted, scope), strict=True):
+        for name, value in zip(wanted, translator.results(wanted, scope), strict=True):
             b.output(name, value)
     return b.graph
 
@@ -87,8 +93,11 @@ def _input_type(model: ModelRecord, name: str, shape: Sequence[int | str | None]
 
 
 def _admits(type: TensorType, sizes: Sequence[int | str | None]) -> bool:
-    """A fixed size may be overridden, as when a model that was exported for one image is to take a batch."""
-    return type.shape is None or len(type.shape) == len(sizes)
+    """A fixed size may be overridden, as when a model that was exported for one image is to take a batch.
+
+    So may the shape of a scalar, which some exporters write where they know no shape.
+    """
+    return not type.shape or len(type.shape) == len(sizes)
 
 
 def _declared_type(model: ModelRecord, name: str) -> Type:
@@ -98,12 +107,20 @@ def _declared_type(model: ModelRecord, name: str) -> Type:
 def _inner_type(model: ModelRecord, name: str) -> Type:
     """What inference says of a tensor inside the graph. Declarations are often stale, so they come second."""
     try:
-        return _import(model, None, [name], {}).outputs[0].type
+        type = _import(model, None, [name], {}).outputs[0].type
     except Unsupported:
         if name not in model.graph.declared:
             remedy = "Cut the model at a tensor that has a value_info."
             raise Unsupported("its type is not declared, and cannot be inferred", remedy=remedy) from None
         return _declared_type(model, name)
+    if not isinstance(type, TensorType) or type.shape is None:
+        return type
+    return tensor_type(type.dtype, (dim if isinstance(dim, int) or _is_name(dim) else None for dim in type.shape))
+
+
+def _is_name(dim: Sym) -> bool:
+    """A size that was computed, such as 2*N, says nothing of what a caller may feed."""
+    return dim.atom is not None and not dim.atom.function
 
 
 def _metadata(model: ModelRecord, graph: Graph) -> dict[str, Any]:

@@ -2,28 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 
-from graphferry.formats.onnx.records import FunctionKey, ModelRecord, NodeRecord
+from graphferry.formats.onnx.records import FunctionKey, GraphRecord, ModelRecord, NodeRecord, check_depth
 from graphferry.formats.onnx.signatures import signature_of
 from graphferry.importer.onnx.ordering import Planner
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.registry import OPS
 from graphferry.ir.schemas import DOMAIN_VERSIONS
+from graphferry.mappings.onnx_runtime.registry import runtime_op_for
 from graphferry.mappings.onnx_versions.registry import upgrade_for
 
 OLDEST_OPSET = 7
-DEEPEST_CALL = 48  # functions and subgraphs together
-MOST_INLINED_NODES = 2_000_000
+MOST_INLINED_NODES = 1_000_000
 
 
-def survey(model: ModelRecord, nodes: Sequence[NodeRecord], planner: Planner) -> None:
+def survey(model: ModelRecord, nodes: Sequence[NodeRecord], planner: Planner) -> int:
+    """Returns the number of nodes once functions are inlined."""
     surveyor = _Surveyor(model, planner)
-    if surveyor.visit(nodes, model.opsets, ()) - surveyor.written > MOST_INLINED_NODES:
+    size = surveyor.visit(nodes, model.opsets, ())
+    if size - surveyor.written > MOST_INLINED_NODES:
         raise Unsupported(f"its functions expand to more than {MOST_INLINED_NODES:,} nodes")
     if surveyor.unsupported:
         found = sorted(surveyor.unsupported.items())
-        lines = [f"  {op}: {len(nodes)}, such as node {nodes[0].origin}" for op, nodes in found]
+        lines = [f"  {op}: {len(nodes)}, such as node {next(iter(nodes)).origin}" for op, nodes in found]
         remedy = "Cut the model before or after them with --inputs and --outputs."
         raise Unsupported("\n".join(["these ops are not supported:", *lines]), remedy=remedy)
+    return size
 
 
 def check_opsets(opsets: Mapping[str, int]) -> None:
@@ -43,25 +46,29 @@ def _is_too_old(op: str, version: int) -> bool:
 
 def _is_known(node: NodeRecord, opsets: Mapping[str, int]) -> bool:
     version = opsets.get(node.domain, 0)
-    if node.domain not in DOMAIN_VERSIONS:
-        return upgrade_for(node.domain, node.op, version) is not None
-    if version < 1 or signature_of(node.op, node.domain, version) is None:
-        return False
+    if signature_of(node.op, node.domain, version) is None:
+        return runtime_op_for(node.domain, node.op) is not None
     return node.op in OPS.loaded() or upgrade_for(node.domain, node.op, version) is not None
+
+
+def _label(node: NodeRecord, opsets: Mapping[str, int]) -> str:
+    name, version = f"{node.domain}.{node.op}".lstrip("."), opsets.get(node.domain, 0)
+    newest = DOMAIN_VERSIONS.get(node.domain, 0)
+    is_later = signature_of(node.op, node.domain, newest) and not signature_of(node.op, node.domain, version)
+    return f"{name} (not in the model's opset, {version})" if is_later else name
 
 
 class _Surveyor:
     def __init__(self, model: ModelRecord, planner: Planner) -> None:
         self.model = model
         self.planner = planner
-        self.unsupported: dict[str, list[NodeRecord]] = {}
+        self.unsupported: dict[str, dict[NodeRecord, None]] = {}
         self.written = 0  # nodes as the file lists them
         self.sizes: dict[tuple[FunctionKey, int], int] = {}
 
     def visit(self, nodes: Sequence[NodeRecord], opsets: Mapping[str, int], calls: tuple[object, ...]) -> int:
         """The number of nodes once functions are inlined."""
-        if len(calls) > DEEPEST_CALL:
-            raise Unsupported(f"functions and subgraphs are nested more than {DEEPEST_CALL} deep")
+        check_depth(len(calls))
         self.written += len(nodes)
         size = len(nodes)
         for node in nodes:
@@ -78,7 +85,7 @@ class _Surveyor:
             cause = f"opset {opsets.get('', 0)} is older than {OLDEST_OPSET}, the first that graphferry reads"
             raise Unsupported(cause, remedy="Export the model at a newer opset.")
         if not _is_known(node, opsets):
-            self.unsupported.setdefault(f"{node.domain}.{node.op}".lstrip("."), []).append(node)
+            self.unsupported.setdefault(_label(node, opsets), {})[node] = None
 
     def function(self, node: NodeRecord, opsets: Mapping[str, int], calls: tuple[object, ...]) -> int:
         key = node.function_key
@@ -87,6 +94,7 @@ class _Surveyor:
         if (key, len(calls)) not in self.sizes:
             function = self.model.functions[key]
             check_opsets(function.opsets)
-            nodes = self.planner.whole(function.graph).nodes
+            graphs = [x.value for x in function.defaults.values() if isinstance(x.value, GraphRecord)]
+            nodes = [node for graph in (function.graph, *graphs) for node in self.planner.whole(graph).nodes]
             self.sizes[key, len(calls)] = self.visit(nodes, {**opsets, **function.opsets}, (*calls, key))
         return self.sizes[key, len(calls)]

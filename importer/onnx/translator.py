@@ -8,33 +8,39 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto
 
-from graphferry.formats.onnx.records import Attribute, GraphRecord, ModelRecord, NodeRecord
+from graphferry.formats.onnx.records import Attribute, GraphRecord, ModelRecord, NodeRecord, check_depth
 from graphferry.formats.onnx.signatures import Signature, signature_of
 from graphferry.formats.onnx.types import read_type
 from graphferry.importer.onnx.ordering import Planner
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.errors import InvalidModel
+from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.graph import Origin
-from graphferry.ir.schemas import DOMAIN_VERSIONS
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import Type, restrict
 from graphferry.ir.value import Value
+from graphferry.mappings.onnx_runtime.registry import runtime_op_for
 from graphferry.mappings.onnx_versions.registry import Subgraph, upgrade_for
+
+# The body of a loop is traced until its types settle, so the work can double with each level of nesting.
+_MOST_TRACES, _SPARE_NODES = 64, 10_000
 
 
 class Scope(NamedTuple):
     values: ChainMap[str, Value | None]
     opsets: Mapping[str, int]
     arguments: Mapping[str, Attribute]  # the attributes of the function call that this scope is in
-    prefix: str  # the names of the calls that lead here
+    prefix: str = ""  # the names of the calls that lead here
+    depth: int = 0  # of calls and subgraphs
 
 
 class Translator:
-    def __init__(self, b: Builder, model: ModelRecord, planner: Planner) -> None:
+    def __init__(self, b: Builder, model: ModelRecord, planner: Planner, size: int) -> None:
         self.b = b
         self.model = model
         self.planner = planner
+        self._budget = _SPARE_NODES + _MOST_TRACES * size
+        self._named_inside: set[Value] = set()
 
     def constants(self, graph: GraphRecord) -> dict[str, Value | None]:
         values: dict[str, Value | None] = {}
@@ -45,6 +51,10 @@ class Translator:
 
     def run(self, nodes: Sequence[NodeRecord], scope: Scope, cuts: Mapping[str, Value] | None = None) -> None:
         """Translate `nodes` into `scope`. The names in `cuts` keep the values that they have."""
+        check_depth(scope.depth)
+        self._budget -= len(nodes) + 1
+        if self._budget < 0:
+            raise Unsupported("its subgraphs are nested so that they would take too long to translate")
         for node in nodes:
             with self.b.at(Origin(scope.prefix + node.origin.name, node.op)):
                 inputs = [self.lookup(name, scope) if name else None for name in node.inputs]
@@ -56,7 +66,23 @@ class Translator:
                 if name and not (cuts and name in cuts):
                     scope.values[name] = value
                     if value is not None and not scope.prefix:
-                        _label(value, name, node)
+                        self._label(value, name, node, is_inside=scope.depth > 0)
+
+    def _label(self, value: Value, name: str, node: NodeRecord, *, is_inside: bool) -> None:
+        """The first name stays, but one of the main graph, where a runtime can show it, goes before any other."""
+        if value.origin is not None and (is_inside or value not in self._named_inside):
+            return
+        value.origin = name
+        (self._named_inside.add if is_inside else self._named_inside.discard)(value)
+        if (
+            node.op == "Constant"
+            and value.tensor is not None
+            and value.tensor.size > 1
+            and dtypes.is_float(value.dtype)
+        ):
+            value.name = name  # some exporters keep all their weights in Constant nodes
+        if node.annotations and value.producer is not None:
+            value.producer.metadata = {"onnx": node.annotations}
 
     def lookup(self, name: str, scope: Scope) -> Value | None:
         try:
@@ -76,9 +102,13 @@ class Translator:
         attrs = {name: self._argument(attr.value, scope) for name, attr in given.items()}
         if node.op != "Constant":  # which may hold a weight, to be left on disk
             attrs = {name: x.numpy() if isinstance(x, Tensor) else x for name, x in attrs.items()}
-        if node.domain in DOMAIN_VERSIONS and (signature := signature_of(node.op, node.domain, version)):
-            _check(node, signature, given, inputs)
-            attrs = signature.schema.defaults | {name: attrs[name] for name in attrs if name in signature.kinds}
+        signature = signature_of(node.op, node.domain, version)
+        if signature is None:
+            runtime_op = runtime_op_for(node.domain, node.op)
+            assert runtime_op is not None  # the survey found it
+            return runtime_op.emit(self.b, node.op, inputs, attrs, len(node.outputs))
+        _check(node, signature, given, inputs)
+        attrs = signature.schema.defaults | attrs
         rule = upgrade_for(node.domain, node.op, version)
         if rule is None:
             bodies = {name: x.body(self.b, x.declared()) for name, x in attrs.items() if isinstance(x, Subgraph)}
@@ -94,7 +124,7 @@ class Translator:
             if len(arguments) != len(content.inputs):
                 raise InvalidModel(f"its subgraph has {len(content.inputs)} inputs, but is given {len(arguments)}")
             local = self.constants(content) | dict(zip(content.inputs, arguments, strict=True))
-            inner = scope._replace(values=scope.values.new_child(local))
+            inner = scope._replace(values=scope.values.new_child(local), depth=scope.depth + 1)
             self.run(self.planner.whole(content).nodes, inner)
             return self.results(content.outputs, inner)
 
@@ -111,27 +141,17 @@ class Translator:
         arguments = {
             x: attr._replace(value=self._argument(attr.value, scope)) for x, attr in _resolved(node, scope).items()
         }
-        inner = Scope(
-            ChainMap(values), {**scope.opsets, **opsets}, defaults | arguments, f"{scope.prefix}{node.origin.name}/"
-        )
+        prefix = f"{scope.prefix}{node.origin.name}/"
+        inner = Scope(ChainMap(values), {**scope.opsets, **opsets}, defaults | arguments, prefix, scope.depth + 1)
         self.run(self.planner.whole(graph).nodes, inner)
         return [self.lookup(name, inner) for name in graph.outputs]
-
-
-def _label(value: Value, name: str, node: NodeRecord) -> None:
-    if value.origin is not None:
-        return
-    value.origin = name
-    if node.op == "Constant" and value.tensor is not None and value.tensor.size > 1 and dtypes.is_float(value.dtype):
-        value.name = name  # some exporters keep all their weights in Constant nodes
-    if node.annotations and value.producer is not None:
-        value.producer.metadata = {"onnx": node.annotations}
 
 
 def _resolved(node: NodeRecord, scope: Scope) -> dict[str, Attribute]:
     """An attribute that refers to one that the call leaves out is left out too."""
     found = {name: scope.arguments.get(x.reference) if x.reference else x for name, x in node.attrs.items()}
-    return {name: attr for name, attr in found.items() if attr is not None}
+    # ONNX reserves names that begin with two underscores for runtimes.
+    return {name: attr for name, attr in found.items() if attr is not None and not name.startswith("__")}
 
 
 def _check(node: NodeRecord, signature: Signature, attrs: Mapping[str, Attribute], inputs: Sequence[object]) -> None:
@@ -139,9 +159,9 @@ def _check(node: NodeRecord, signature: Signature, attrs: Mapping[str, Attribute
     if not schema.fewest_inputs <= len(inputs) <= schema.most_inputs:
         raise InvalidModel(f"{node.op} cannot take {len(inputs)} inputs")
     for name, attr in attrs.items():
-        if name not in kinds and not name.startswith("__"):  # ONNX reserves those for runtimes
+        if name not in kinds:
             raise InvalidModel(f"{node.op} has no attribute {name!r} at this opset")
-        if kinds.get(name, attr.kind) != attr.kind:
+        if kinds[name] != attr.kind:
             wanted, found = (AttributeProto.AttributeType.Name(kind).lower() for kind in (kinds[name], attr.kind))
             raise InvalidModel(f"the attribute {name!r} has the wrong type: it must be {wanted}, but is {found}")
     if missing := schema.required - attrs.keys():

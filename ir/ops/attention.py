@@ -18,7 +18,7 @@ from graphferry.ir.value import Value
 _UPDATE_RULES = {"linear": (False, False), "gated": (True, False), "delta": (False, True), "gated_delta": (True, True)}
 
 
-def _split_heads(b: Builder, x: Value, heads: Size) -> Value:
+def split_heads(b: Builder, x: Value, heads: Size) -> Value:
     """From `[batch, tokens, heads * width]`. A value of rank 4 is split already."""
     if x.rank == 4:
         return x
@@ -28,7 +28,7 @@ def _split_heads(b: Builder, x: Value, heads: Size) -> Value:
     return b.Transpose(b.reshape(x, [batch, tokens, heads, quotient(hidden, heads)]), perm=[0, 2, 1, 3])
 
 
-def _merge_heads(b: Builder, x: Value) -> Value:
+def merge_heads(b: Builder, x: Value) -> Value:
     batch, heads, tokens, width = sizes_of(b, x)
     return b.reshape(b.Transpose(x, perm=[0, 2, 1, 3]), [batch, tokens, heads * width])
 
@@ -90,8 +90,8 @@ def attention(
     lengths: Value | None = None,
     **attrs: Any,
 ) -> list[Value]:
-    queries = _split_heads(b, q, attrs.get("q_num_heads"))
-    keys, values = (_split_heads(b, x, attrs.get("kv_num_heads")) for x in (k, v))
+    queries = split_heads(b, q, attrs.get("q_num_heads"))
+    keys, values = (split_heads(b, x, attrs.get("kv_num_heads")) for x in (k, v))
     if past_keys is not None:
         keys, values = b.Concat(past_keys, keys, axis=2), b.Concat(past_values, values, axis=2)
     raw = _scores(b, queries, keys, attrs.get("scale"))
@@ -107,7 +107,7 @@ def attention(
         probabilities = b.Where(sees_nothing, 0, b.Softmax(b.Where(sees_nothing, 0, logits)))
     y = b.cast(_weighted(b, probabilities, values), q.dtype)
     stage = (raw, capped, biased, probabilities)[attrs["qk_matmul_output_mode"]]
-    return [y if q.rank == 4 else _merge_heads(b, y), keys, values, b.cast(stage, q.dtype)]
+    return [y if q.rank == 4 else merge_heads(b, y), keys, values, b.cast(stage, q.dtype)]
 
 
 @decomposition("FlexAttention")
@@ -145,11 +145,11 @@ def linear_attention(
     if _UPDATE_RULES.get(attrs["update_rule"]) != (decay is not None, beta is not None):
         raise InvalidModel(f"the update_rule {attrs['update_rule']!r} does not fit the decay and beta that are given")
     heads, readers = attrs["v_num_heads"] or attrs["kv_num_heads"], attrs["v_num_heads"] or attrs["q_num_heads"]
-    queries = _share_heads(b, _split_heads(b, widened(b, q), attrs["q_num_heads"]), readers)
+    queries = _share_heads(b, split_heads(b, widened(b, q), attrs["q_num_heads"]), readers)
     queries = _scaled(b, queries, attrs["scale"] or None)
-    keys = _share_heads(b, _split_heads(b, widened(b, k), attrs["kv_num_heads"]), heads)
-    values = _split_heads(b, widened(b, v), heads)
-    retained = decay and _split_heads(b, b.Exp(widened(b, decay)), heads)
+    keys = _share_heads(b, split_heads(b, widened(b, k), attrs["kv_num_heads"]), heads)
+    values = split_heads(b, widened(b, v), heads)
+    retained = decay and split_heads(b, b.Exp(widened(b, decay)), heads)
     rates = beta and b.Unsqueeze(b.Transpose(widened(b, beta), perm=[0, 2, 1]), [3])
     batch, _, tokens, width = sizes_of(b, values)
     state_shape = [batch, heads, size_of(b, keys, 3), width]
@@ -183,7 +183,7 @@ def rotary_embedding(
     rotary_embedding_dim: int,
     num_heads: int | None = None,
 ) -> Value:
-    heads = _split_heads(b, widened(b, x), num_heads)
+    heads = split_heads(b, widened(b, x), num_heads)
     cos, sin = (b.Unsqueeze(widened(b, t if positions is None else b.Gather(t, positions)), [1]) for t in (cos, sin))
     *leading, width = sizes_of(b, heads)
     turning = b.narrow(heads, 3, 0, rotary_embedding_dim) if rotary_embedding_dim else heads
@@ -195,4 +195,4 @@ def rotary_embedding(
     y = b.reshape(turned, [*leading, rotary_embedding_dim or width])
     if rotary_embedding_dim:
         y = b.Concat(y, b.narrow(heads, 3, rotary_embedding_dim, END), axis=3)
-    return b.cast(y if x.rank == 4 else _merge_heads(b, y), x.dtype)
+    return b.cast(y if x.rank == 4 else merge_heads(b, y), x.dtype)

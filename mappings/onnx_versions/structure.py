@@ -7,7 +7,7 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT64, STRING
-from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.errors import InvalidModel
 from graphferry.ir.types import Ints, SequenceType, Type, axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.registry import Subgraph, upgrade
@@ -57,13 +57,18 @@ def _without_axis(x: Value, axis: int) -> Type:
 def batched_scan(
     b: Builder, lengths: Value | None, *inputs: Value, body: Subgraph, num_scan_inputs: int, directions: Ints = ()
 ) -> list[Value]:
-    """Every input has a batch axis in front, and each row is scanned by itself."""
-    if lengths is not None:
-        raise Unsupported("Scan with sequence_lens is not supported", remedy="Export the model at opset 9 or later.")
+    """Every input has a batch axis in front, and each row is scanned by itself, up to its length."""
+    states = len(inputs) - num_scan_inputs
     attrs = {"num_scan_inputs": num_scan_inputs, "scan_input_directions": directions or None}
 
     def scan_row(turn: Value, condition: Value) -> Sequence[Value]:
-        return [condition, *scan(b, *(b.Gather(x, turn) for x in inputs), body=body, op="Scan", outputs=0, **attrs)]
+        row = [b.Gather(x, turn) for x in inputs]
+        if lengths is not None:
+            row[states:] = (b.narrow(x, 0, 0, b.Gather(lengths, turn)) for x in row[states:])
+        results = scan(b, *row, body=body, op="Scan", outputs=0, **attrs)
+        if lengths is not None:
+            results[states:] = (b.Pad(y, [0, b.dim(inputs[-1], 1) - b.dim(y, 0)], None, [0]) for y in results[states:])
+        return [condition, *results]
 
     return b.loop(b.dim(inputs[0], 0), None, [], scan_row)
 

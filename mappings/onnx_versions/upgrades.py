@@ -18,7 +18,6 @@ REDUCTIONS = tuple(
 )
 OLD_HAMMING = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
 GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
-_LARGEST_FLOAT32 = float(np.finfo(FLOAT32).max)
 
 
 @upgrade("ReduceSum", before=13)
@@ -52,7 +51,7 @@ def pad(b: Builder, x: Value, *, pads: Ints, mode: str, value: float) -> Value:
 
 @upgrade("Clip", before=11)
 def clip(b: Builder, x: Value, *, min: float, max: float) -> Value:
-    return b.Clip(x, *(None if abs(bound) == _LARGEST_FLOAT32 else bound for bound in (min, max)))
+    return b.Clip(x, min, max)
 
 
 @upgrade("TopK", before=10)
@@ -111,15 +110,19 @@ def group_normalization(b: Builder, x: Value, scale: Value, bias: Value, *, epsi
 
 @upgrade("Upsample")
 @upgrade("Resize", before=11)
-def upsample(b: Builder, x: Value, factors: Value | None = None, *, mode: str, scales: Sequence[float] = ()) -> Value:
+def upsample(
+    b: Builder, x: Value, factors: Value | None = None, *, op: str, mode: str, scales: Sequence[float] = ()
+) -> Value:
     factors = factors or b.constant(scales, FLOAT32)
     known = factors.constant()
     attrs = {"mode": mode.lower().replace("bilinear", "linear"), "coordinate_transformation_mode": "asymmetric"}
-    if attrs["mode"] != "nearest" or known is None or (known >= 1).all():
+    if attrs["mode"] != "nearest" or op == "Upsample" or (known is not None and (known >= 1).all()):
         return b.Resize(x, None, factors, nearest_mode="floor", **attrs)
     # ONNX Runtime, the only definition there is, rounds down where it enlarges and up where it shrinks.
-    y = b.Resize(x, None, np.minimum(known, 1), nearest_mode="ceil", **attrs)
-    return y if (known <= 1).all() else b.Resize(y, None, np.maximum(known, 1), nearest_mode="floor", **attrs)
+    y = b.Resize(x, None, b.Min(factors, 1), nearest_mode="ceil", **attrs)
+    if known is not None and (known <= 1).all():
+        return y
+    return b.Resize(y, None, b.Max(factors, 1), nearest_mode="floor", **attrs)
 
 
 @upgrade("Resize", before=18)

@@ -1,38 +1,9 @@
 """An observer for the executor that holds inferred dtypes, shapes and contents against real values."""
 
-import math
-
 import numpy as np
 
-from graphferry.ir.dims import Sym
+from graphferry.ir.dims import Sym, evaluate
 from graphferry.ir.types import OptionalType, SequenceType, TensorType
-
-
-def _broadcast(*sizes):
-    return next((size for size in sizes if size != 1), 1)
-
-
-_FUNCTIONS = {"min": min, "max": max, "floor": lambda a, b: a // b if b else None, "broadcast": _broadcast}
-
-
-def evaluate(dim, sizes):
-    """The dim's value, or None while one of its symbols has none."""
-    if not isinstance(dim, Sym):
-        return dim
-    total = 0
-    for monomial, factor in dim.terms.items():
-        atoms = [_evaluate_atom(atom, sizes) for atom in monomial]
-        if None in atoms:
-            return None
-        total += factor * math.prod(atoms)
-    return total
-
-
-def _evaluate_atom(atom, sizes):
-    if not atom.function:
-        return sizes.get(atom.text)
-    arguments = [evaluate(argument, sizes) for argument in atom.arguments]
-    return None if None in arguments else _FUNCTIONS[atom.function](*arguments)
 
 
 class InferenceCheck:
@@ -88,7 +59,9 @@ def _check_tensor(type, actual, sizes, where):
 
 
 def _check_dim(dim, size, sizes, where):
+    if dim is None:
+        return
     expected = evaluate(dim, sizes)
     if expected is None and isinstance(dim, Sym):
         expected = sizes.setdefault(dim.text, size)
-    assert dim is None or expected == size, f"{where} ({dim} is {expected})"
+    assert expected == size, f"{where} ({dim} is {expected})"

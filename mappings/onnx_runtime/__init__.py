@@ -1,0 +1,1 @@
+"""The ops that ONNX Runtime adds to ONNX, in terms of standard ones."""
