@@ -5,7 +5,8 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -133,7 +134,8 @@ class TensorFlowSession:
         self._tf.import_graph_def(meta.graph_def, name="")
         operation = self.session.graph.get_operation_by_name
         for name in loading.restore_ops:
-            self.session.run(operation(name), {meta.saver_def.filename_tensor_name: str(loading.checkpoint)})
+            with _plain_path(loading.checkpoint) as prefix:
+                self.session.run(operation(name), {meta.saver_def.filename_tensor_name: prefix})
         self.session.run([*map(operation, loading.init_ops)])
         return meta
 
@@ -157,6 +159,17 @@ class LiteSession:
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         results = self._runner(**{name: _as_bytes(feed) for name, feed in feeds.items()})
         return [_as_text(results[name]) for name in outputs]
+
+
+@contextmanager
+def _plain_path(prefix: Path | None) -> Iterator[str]:
+    """TensorFlow takes a checkpoint's path for a pattern, so a folder such as "run [1]" is reached by a link."""
+    if prefix is None or not glob.has_magic(str(prefix)):
+        yield str(prefix)
+        return
+    with tempfile.TemporaryDirectory(prefix="graphferry-") as folder:
+        Path(folder, "link").symlink_to(prefix.absolute().parent, target_is_directory=True)
+        yield str(Path(folder, "link", prefix.name))
 
 
 def _parse(message: Any, model: Path | bytes, is_text: bool) -> Any:

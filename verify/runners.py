@@ -13,9 +13,10 @@ from graphferry.importer.tf.hazards import hazardous_ops
 from graphferry.importer.tf.model import open_model
 from graphferry.importer.tf.signatures import choose_signature
 from graphferry.importer.tf.store import init_ops, restore_ops
+from graphferry.ir.deadline import OutOfTime, time_limit
 from graphferry.ir.errors import Error, Unsupported
 from graphferry.ir.graph import Graph
-from graphferry.verification.process import Rejected, RuntimeProcess
+from graphferry.verification.process import TIMEOUT, Rejected, RuntimeProcess
 
 INSTALL_TENSORFLOW = "install graphferry's extra [tensorflow]"
 
@@ -31,14 +32,17 @@ class ExecutorRunner:
 
     runtime = "graphferry's executor"
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, timeout: float | None = None) -> None:
+        self._graph, self._timeout = graph, timeout or TIMEOUT
         self.inputs = [str(value.name) for value in graph.inputs]
         self.outputs = [str(value.name) for value in graph.outputs]
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         try:
-            results = run(self._graph, feeds)
+            with time_limit(self._timeout):
+                results = run(self._graph, feeds)
+        except OutOfTime:
+            raise
         except Error as error:
             raise Rejected(error.cause, node=error.node) from error
         return [results[name] for name in outputs]

@@ -125,7 +125,7 @@ class Verifier:
                 return self._source_process
             except (Rejected, RuntimeLost) as error:
                 self._notes.append(f"{_NOT_CONSULTED}: it cannot load the source: {error.cause}")
-        return ExecutorRunner(self._graph)
+        return ExecutorRunner(self._graph, self._settings.timeout)
 
     def _trials(self, source: Runner) -> list[Trial]:
         finder = TrialFinder(self._graph, source)
@@ -174,7 +174,9 @@ class Verifier:
     def _imported_target(self, target: Target, outputs: list[str] | None) -> ExecutorRunner:
         if is_lite(target.path):
             raise Unsupported("only TensorFlow can run a TFLite file", remedy=f"To check it, {INSTALL_TENSORFLOW}.")
-        return ExecutorRunner(import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))))
+        return ExecutorRunner(
+            import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))), self._settings.timeout
+        )
 
 
 def _verdict(judgement: Judgement, divergence: Divergence | None, *, is_proof: bool) -> Verdict:

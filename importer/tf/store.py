@@ -16,7 +16,9 @@ from graphferry.formats.tf import schemas
 from graphferry.formats.tf.bundle import Bundle
 from graphferry.formats.tf.records import Attrs, Function, Node, parse_ref
 from graphferry.importer.tf.effects import TABLE_INITIALIZER, resource_key, source_of
+from graphferry.importer.tf.endpoints import PLACEHOLDERS
 from graphferry.importer.tf.model import Model
+from graphferry.importer.tf.ordering import ancestors
 from graphferry.importer.tf.program import Program
 from graphferry.importer.tf.translator import Outputs, Translator
 from graphferry.ir.builder import Builder
@@ -162,7 +164,10 @@ def init_ops(model: Model) -> list[str]:
             return [parse_ref(name)[0] for name in meta.collection_def[key].node_list.value]
     if meta.HasField("saver_def"):  # its tables are the restore op's to fill
         return []
-    return [node.name for node in model.graph.nodes.values() if TABLE_INITIALIZER.match(node.op)]
+    nodes = model.graph.nodes
+    found = [node.name for node in nodes.values() if TABLE_INITIALIZER.match(node.op)]
+    # One that needs an input is part of a call.
+    return [name for name in found if not any(node.op in PLACEHOLDERS for node in ancestors(nodes, [name]).values())]
 
 
 def _tensor(value: Value, resource: Resource) -> Tensor:

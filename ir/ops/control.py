@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphferry.ir import dims
+from graphferry.ir.deadline import check_deadline
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import InvalidModel
@@ -81,6 +82,7 @@ def repeat(trips: Array | None, condition: Array | None, *initial: Any, body: Cl
     again = np.array(True) if condition is None else condition.reshape(())
     turn, limit = 0, np.inf if trips is None else trips.item()
     while turn < limit and again:
+        check_deadline()
         again, *results = body(np.array(turn, INT64), again, *state)
         again, state = again.reshape(()), results[:count]
         for stack, item in zip(stacks, results[count:], strict=True):

@@ -19,7 +19,11 @@ def _spellings(*ops: str) -> list[str]:
     return [spelling for op in ops for spelling in (op, f"{op}V2", f"Anonymous{op}")]
 
 
-@from_tf(*_spellings("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable"))
+@from_tf(
+    *_spellings("HashTable", "MutableHashTable", "MutableHashTableOfTensors"),
+    "MutableDenseHashTableV2",  # TensorFlow itself no longer runs the first version
+    "AnonymousMutableDenseHashTable",
+)
 def table(b: Builder, *reserved: Value, op: str, key_dtype: DType, value_dtype: DType, **attrs: Any) -> LookupTable:
     if not (key_dtype == STRING or is_integer(key_dtype)) or any(key.maybe_shape != () for key in reserved):
         raise Unsupported("a table's keys must be single strings or integers")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import STRING, Array, DType, decode, is_integer, name_of
+from graphferry.ir.dtypes import INT32, STRING, Array, DType, decode, is_integer, name_of
 from graphferry.ir.errors import InvalidModel
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.resources import LookupTable
@@ -52,6 +52,7 @@ def _column(lines: list[str], index: int, delimiter: str, offset: int, dtype: DT
         words = lines if index == _WHOLE_LINE else [line.split(delimiter)[index] for line in lines]
         if dtype == STRING:
             return np.array(words, STRING)
-        return np.array([int(word) + offset if is_integer(dtype) else float(word) for word in words], dtype)
+        shift = offset if dtype == INT32 else 0  # TensorFlow adds it to no other column
+        return np.array([int(word) + shift if is_integer(dtype) else float(word) for word in words], dtype)
     except (IndexError, ValueError, OverflowError):
         raise InvalidModel(f"a line of the vocabulary file has no {name_of(dtype)} in column {max(index, 0)}") from None

@@ -17,7 +17,8 @@ from harness.tensorflow import tf
     unranked=True,
 )
 def test_identity(draw):
-    return draw.call(draw.tensor(dtype=draw.choice(ANY)))
+    watched = {"tensor_name": "x:0"} if draw.op == "DebugIdentity" else {}
+    return draw.call(draw.tensor(dtype=draw.choice(ANY)), **watched)
 
 
 @case("Const")

@@ -95,12 +95,14 @@ def test_export(draw):
     return tf.reduce_sum(tf.cast(keys, "float32") * values), tf.size(keys)  # their order is not defined
 
 
-@case("MutableDenseHashTable", "MutableDenseHashTableV2")
+@case("MutableDenseHashTableV2")
 def test_dense(draw):
-    handle = draw.call(*np.int64([100, 101] if draw.op.endswith("V2") else [100]), "float32")
+    handle = draw.call(*np.int64([100, 101]), "float32")
     buckets = np.full((8, 1), 100)
-    buckets[[1, 2, 5], 0] = [1, 101 if draw.op.endswith("V2") else 2, 5]  # an integer is its own hash
-    filled = sibling(draw, "LookupTableImport")(table_handle=handle, keys=buckets, values=draw.tensor([8, 1]))
+    buckets[[1, 2, 5], 0] = [1, 101, 5]  # an integer is its own hash
+    keys = v1.placeholder_with_default(buckets, None)  # the op's shape rule wants a vector, its kernel this matrix
+    values = v1.placeholder_with_default(draw.tensor([8, 1]), None)
+    filled = ops.LookupTableImportV2(table_handle=handle, keys=keys, values=values)
     with tf.control_dependencies([filled]):
         return look_up(draw, handle, "int64", 0.5)
 
@@ -116,6 +118,7 @@ COVERED.update(["InitializeTableFromTextFile", "InitializeTableFromTextFileV2"])
         ("string", "int64", {"key_index": -2, "value_index": -1, "offset": 5}),
         ("int64", "string", {"key_index": -1, "value_index": 0, "vocab_size": 2}),
         ("string", "int64", {"key_index": 0, "value_index": 1, "offset": 1}),
+        ("string", "int32", {"key_index": 0, "value_index": 1, "offset": 1}),
         ("int64", "float32", {"key_index": 1, "value_index": 2}),
     ],
 )

@@ -115,7 +115,8 @@ class Draw:
             shape = None if self.knowledge == "unranked" and not fixed else shape
         name = f"input_{len(self.feeds)}"
         self.feeds[f"{name}:0"] = values
-        return tf.compat.v1.placeholder(tf.as_dtype(values.dtype), shape, name)
+        with tf.control_dependencies(None):  # those of a placeholder are lost when it is fed
+            return tf.compat.v1.placeholder(tf.as_dtype(values.dtype), shape, name)
 
     def operand(self, values, dtype=None, *, static=True):
         """`values` as a constant or as a run-time input, whose shape is known unless `static` is `()`."""
