@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from graphferry.executor.feeds import arrange_feeds
-from graphferry.executor.numpy_backend import compile_graph
-from graphferry.ir.errors import BadArgument, Error
+from graphferry.executor.feeds import arrange_feeds, names_agree
+from graphferry.executor.numpy_backend import compile_for_speed, compile_graph
+from graphferry.ir.errors import BadArgument, Error, ExecutionFailed
 from graphferry.ir.graph import Graph
 
 
@@ -15,15 +15,23 @@ def run(graph: Graph, feeds: Mapping[str, Any], *, backend: str = "numpy") -> di
     """Run `graph` on `feeds`, which are arrays by input name, and return arrays by output name."""
     if backend != "numpy":
         raise BadArgument(f"there is no backend {backend!r}", remedy="Choose from: 'numpy'.")
+    return execute(graph, feeds, may_optimize=True)
+
+
+def execute(graph: Graph, feeds: Mapping[str, Any], *, may_optimize: bool) -> dict[str, Any]:
     try:
         arguments = arrange_feeds(graph, feeds)
-        if backend not in graph.cache:
-            graph.cache[backend] = compile_graph(graph)
-        results = graph.cache[backend](*arguments)
+        # Rewrites rely on a named dim having one size, which exporters do not always mean and runtimes do not check.
+        compile = compile_for_speed if may_optimize and names_agree(graph, arguments) else compile_graph
+        if compile not in graph.cache:
+            graph.cache[compile] = compile(graph)
+        results = graph.cache[compile](*arguments)
+        return {str(output.name): _owned(result) for output, result in zip(graph.outputs, results, strict=True)}
+    except MemoryError as fault:
+        raise ExecutionFailed(f"a result does not fit in memory: {fault}", file=graph.source) from fault
     except Error as error:
         error.locate(file=graph.source)
         raise
-    return {str(output.name): _owned(result) for output, result in zip(graph.outputs, results, strict=True)}
 
 
 def _owned(result: Any) -> Any:

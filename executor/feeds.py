@@ -1,47 +1,72 @@
 """Checks what a caller feeds against a graph's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphferry.ir import dtypes
+from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array, DType
 from graphferry.ir.errors import BadArgument, suggest
 from graphferry.ir.graph import Graph
-from graphferry.ir.types import OptionalType, SequenceType, TensorType, Type
+from graphferry.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 
 
 def arrange_feeds(graph: Graph, feeds: Mapping[str, Any]) -> list[Any]:
     """The feeds in the order of the graph's inputs, each in its input's dtype."""
     types = {str(value.name): value.type for value in graph.inputs}
+    if not isinstance(feeds, Mapping):
+        raise BadArgument(f"feeds must map input names to arrays, such as {{{next(iter(types), 'x')!r}: array}}")
     given = {name if name in types or f"{name}:0" not in types else f"{name}:0": x for name, x in feeds.items()}
-    expected = "The inputs are: " + (", ".join(f"{name!r} {type}" for name, type in types.items()) or "none") + "."
     for name in given:
         if name not in types:
-            raise BadArgument(f"there is no input {name!r}", remedy=f"{suggest(name, types)} {expected}")
+            raise BadArgument(f"there is no input {name!r}", remedy=f"{suggest(str(name), types)} {_listed(types)}")
     for name, type in types.items():
         if name not in given and not isinstance(type, OptionalType):
-            raise BadArgument(f"the input {name!r} is not fed", remedy=expected)
+            raise BadArgument(f"the input {name!r} is not fed", remedy=_listed(types))
     return [_conform(name, type, given.get(name)) for name, type in types.items()]
+
+
+def names_agree(graph: Graph, arguments: Sequence[Any]) -> bool:
+    """Whether each dynamic dim is fed one size wherever it stands."""
+    sizes: dict[Dim, int] = {}
+    shaped = [(x.maybe_shape, array.shape) for x, array in zip(graph.inputs, arguments, strict=True) if x.maybe_shape]
+    return all(sizes.setdefault(dim, size) == size for pair in shaped for dim, size in zip(*pair, strict=True))
+
+
+def _listed(types: Mapping[str, Type]) -> str:
+    return "The inputs are: " + (", ".join(f"{name!r} {type}" for name, type in types.items()) or "none") + "."
 
 
 def _conform(name: str, type: Type, feed: Any) -> Any:
     if isinstance(type, OptionalType):
         return None if feed is None else _conform(name, type.content, feed)
-    if isinstance(type, SequenceType):
-        return [_conform(name, type.element(), item) for item in feed]
     if not isinstance(type, TensorType):
-        return feed
+        return _conform_container(name, type, feed)
     try:
         array = np.asarray(feed)
     except ValueError as error:
         raise BadArgument(f"the input {name!r} must be {type}, but its feed is no array: {error}") from None
     converted = _convert(array, type.dtype)
     if converted is None or not _fits(array.shape, type):
-        got = TensorType(array.dtype, array.shape)
+        strays = [item for item in array.flat if not isinstance(item, str | bytes)] if array.dtype == object else []
+        got = f"Python's {strays[0].__class__.__name__}" if strays else TensorType(array.dtype, array.shape)
         raise BadArgument(f"the input {name!r} must be {type}, but is fed {got}")
     return converted
+
+
+def _conform_container(name: str, type: SequenceType | MapType, feed: Any) -> Any:
+    is_list = isinstance(type, SequenceType) or type.is_list
+    if not (isinstance(feed, list | tuple) or np.ndim(feed) > 0 if is_list else isinstance(feed, Mapping)):
+        raise BadArgument(f"the input {name!r} must be {type}, but its feed is no {'list' if is_list else 'dict'}")
+    if isinstance(type, SequenceType):
+        return [_conform(name, type.element(), item) for item in feed]
+    if is_list:
+        return [_conform(name, MapType(type.key, type.item), item) for item in feed]
+    sides = ((type.key, feed.keys()), (type.item, feed.values()))
+    keys, items = (_conform(name, TensorType(dtype, (len(feed),)), list(side)).tolist() for dtype, side in sides)
+    return dict(zip(keys, items, strict=True))
 
 
 def _fits(shape: tuple[int, ...], type: TensorType) -> bool:

@@ -7,13 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphferry.executor.shortcuts import shortcut
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Error, ExecutionFailed
-from graphferry.ir.evaluation import FAULTS, bind
+from graphferry.ir.evaluation import FAULTS, SMALL, bind
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.passes.legalize import legalize
+from graphferry.ir.passes.optimize import optimize
+from graphferry.ir.passes.rewriter import Replacement, rewrite
 from graphferry.ir.registry import definition
 from graphferry.ir.value import Value
 
+LARGEST_PRECOMPUTED_BYTES = 1 << 26
 Observer = Callable[[Node, Sequence[Any], Sequence[Any]], None]
 
 
@@ -28,9 +34,10 @@ class _Step(NamedTuple):
 class Program:
     """A graph, ready to run any number of times and from any thread. It holds the weights in memory."""
 
-    def __init__(self, graph: Graph, observer: Observer | None = None) -> None:
+    def __init__(self, graph: Graph, observer: Observer | None = None, *, takes_shortcuts: bool = False) -> None:
         """`graph` may hold only ops with kernels. `observer` sees each node with its inputs and outputs."""
         self.graph = graph
+        self._takes_shortcuts = takes_shortcuts
         self._observer = observer
         self._slots: dict[Value | None, int] = {None: 0}
         self._initial: list[Any] = [None]
@@ -38,14 +45,17 @@ class Program:
         self._steps = [self._step(node) for node in graph.nodes]
         self._results = [self._slot(value) for value in graph.results]
         needed = set(self._results)
-        for step in reversed(self._steps):
+        for index, step in reversed(list(enumerate(self._steps))):
             step.frees.extend({*step.reads, *step.writes} - needed)
             needed.update(step.reads)
+            if takes_shortcuts:
+                dying = [value for value in step.node.inputs if self._slots[value] in step.frees]
+                self._steps[index] = step._replace(call=shortcut(step.node, dying) or step.call)
 
     def _slot(self, value: Value | None) -> int:
         if value not in self._slots:
             self._slots[value] = len(self._initial)
-            self._initial.append(value.constant() if value is not None and value.is_literal else None)
+            self._initial.append(_resident(value) if value is not None and value.is_literal else None)
         return self._slots[value]
 
     def _step(self, node: Node) -> _Step:
@@ -54,7 +64,11 @@ class Program:
         return _Step(node, call, list(map(self._slot, node.inputs)), list(map(self._slot, node.outputs)), [])
 
     def _with_subgraphs(self, node: Node) -> Callable[..., list[Any]]:
-        programs = {name: Program(x, self._observer) for name, x in node.attrs.items() if isinstance(x, Graph)}
+        programs = {
+            name: Program(x, self._observer, takes_shortcuts=self._takes_shortcuts)
+            for name, x in node.attrs.items()
+            if isinstance(x, Graph)
+        }
         op, types, count = definition(node.op), [value.type for value in node.outputs], len(node.operands)
 
         def call(*inputs: Any) -> list[Any]:
@@ -99,7 +113,32 @@ class _Closure:
         return self._program(*arguments, *self._captured)
 
 
+def _resident(constant: Value) -> Array:
+    """Laid out once as BLAS wants it, so that no run has to copy it. A broadcast stays a view."""
+    array = constant.require_constant("a weight")
+    return array if 0 in array.strides and array.size > SMALL else np.require(array, requirements="CA")
+
+
+def _expand_composites(graph: Graph) -> None:
+    legalize(graph, lambda node: definition(node.op).kernel is not None, "the NumPy executor")
+
+
+def _precompute(b: Builder, node: Node) -> Replacement:
+    """Unlike a file, memory has room for weights that are dequantised or tiled."""
+    tensors = [x.tensor for x in node.outputs if x.tensor is not None and x.tensor.nbytes <= LARGEST_PRECOMPUTED_BYTES]
+    return None if b.is_conditional or len(tensors) < len(node.outputs) else list(map(b.constant, tensors))
+
+
 def compile_graph(graph: Graph, observer: Observer | None = None) -> Program:
+    """A program that runs each node as it stands, and so shares no rewrite with a conversion."""
     runnable = graph.copy()
-    legalize(runnable, lambda node: definition(node.op).kernel is not None, "the NumPy executor")
+    _expand_composites(runnable)
     return Program(runnable, observer)
+
+
+def compile_for_speed(graph: Graph) -> Program:
+    runnable = graph.copy()
+    optimize(runnable)
+    _expand_composites(runnable)
+    rewrite(runnable, "precompute", _precompute)
+    return Program(runnable, takes_shortcuts=True)

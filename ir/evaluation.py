@@ -70,7 +70,7 @@ def fold(
                 return kernel(*(source and source.numpy() for source in sources))
         except Error:
             raise
-        except FAULTS as fault:
+        except (*FAULTS, MemoryError) as fault:
             raise InvalidModel(f"{op.name} fails on its constant inputs: {fault}") from fault
 
     shapes = [shape for type in tensor_types if (shape := type.static_shape) is not None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from graphferry.executor import run
+from graphferry.executor import execute
 from graphferry.executor.sessions import LiteSession, Loading, OnnxRuntimeSession, TensorFlowSession
 from graphferry.importer.detection import Source, detect
 from graphferry.importer.tf.hazards import hazardous_ops
@@ -40,7 +40,7 @@ class ExecutorRunner:
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         try:
             with time_limit(self._timeout):
-                results = run(self._graph, feeds)
+                results = execute(self._graph, feeds, may_optimize=False)
         except OutOfTime:
             raise
         except Error as error:

@@ -15,6 +15,8 @@ from graphferry.ir.registry import infer, kernel
 from graphferry.ir.types import TensorType, Type, join, restrict, symbols_in, tensor_type
 from graphferry.ir.value import Value
 
+_ENDLESS = 2**53  # exporters write the largest int64 for no trip count
+
 
 class Closure(Protocol):
     """How a kernel sees a subgraph: a function of the subgraph's inputs."""
@@ -81,6 +83,8 @@ def repeat(trips: Array | None, condition: Array | None, *initial: Any, body: Cl
     stacks: list[list[Array]] = [[] for _ in body.graph.results[1 + count :]]
     again = np.array(True) if condition is None else condition.reshape(())
     turn, limit = 0, np.inf if trips is None else trips.item()
+    if again and limit > _ENDLESS and runs_every_turn(None, body.graph):
+        raise InvalidModel("the loop never ends: it has no trip count, and its condition never changes")
     while turn < limit and again:
         check_deadline()
         again, *results = body(np.array(turn, INT64), again, *state)

@@ -1,5 +1,6 @@
 """Convolutions, at any number of spatial dims."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -32,6 +33,8 @@ from graphferry.ir.ops.windows import (
 from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import Shape, Type
 from graphferry.ir.value import Value
+
+_CACHED_ELEMENTS = 1 << 16
 
 
 def _shapes(x: Value, w: Value, group: int, attrs: Mapping[str, Any]) -> tuple[Shape, Shape]:
@@ -73,13 +76,40 @@ def conv_type(x: Value, w: Value, bias: Value | None = None, *, group: int, **at
 def conv_kernel(x: Array, w: Array, bias: Array | None = None, *, group: int, **attrs: Any) -> Array:
     windows = windows_of(attrs, w.shape[2:])
     places = output_sizes(x.shape, windows)
-    padded = pad_array(x, [window.pads(length) for window, length in zip(windows, x.shape[2:], strict=True)])
+    pads = [window.pads(length) for window, length in zip(windows, x.shape[2:], strict=True)]
     depth = math.prod(w.shape[1:])
-    columns = _patches(padded, windows, places).reshape(len(x), group, depth, math.prod(places))
-    y = w.reshape(group, len(w) // group, depth) @ columns
-    if bias is not None:
-        y += bias.reshape(group, -1, 1)
-    return y.reshape(len(x), len(w), *places)
+    if group > 1 and x.size and all(window.stride == 1 for window in windows) and all(places):
+        y = _convolve_rows_as_one(x, w.reshape(group, -1, depth), windows, pads, places)
+    else:
+        y = _multiply(w.reshape(group, len(w) // group, depth), _patches(pad_array(x, pads), windows, places), places)
+    return y if bias is None else np.add(y, bias.reshape(-1, *[1] * len(places)), out=y if y.flags.contiguous else None)
+
+
+def _multiply(filters: Array, patches: Array, places: Sequence[int]) -> Array:
+    """`filters` is `[groups, filters, depth]`. Groups go a few at a time, so that their columns stay in the cache."""
+    (groups, count, depth), batch, size = filters.shape, len(patches), math.prod(places)
+    grouped = patches.reshape(batch, groups, patches.shape[1] // groups, *patches.shape[2:])
+    y = np.empty((batch, groups, count, size), filters.dtype)
+    step = _CACHED_ELEMENTS // max(depth * size, 1) + 1
+    samples = step // groups + 1
+    for first, start in itertools.product(range(0, batch, samples), range(0, groups, step)):
+        part = np.s_[first : first + samples, start : start + step]
+        columns = grouped[part].reshape(*y[part].shape[:2], depth, size)
+        np.matmul(filters[part[1]], columns, out=y[part])
+    return y.reshape(batch, groups * count, *places)
+
+
+def _convolve_rows_as_one(
+    x: Array, filters: Array, windows: Sequence[Window], pads: Sequence[tuple[int, int]], places: Sequence[int]
+) -> Array:
+    """Slides over the padding between rows too, and drops those places afterwards.
+
+    Each tap is then one long run of memory. That pays for grouped filters, where copying costs more than multiplying.
+    """
+    (before, after), *others = pads
+    padded = np.ascontiguousarray(pad_array(x, [(before, after + 1), *others]))  # the last run ends in the spare row
+    covered = [places[0], *padded.shape[3:]]
+    return _multiply(filters, _patches(padded, windows, covered), covered)[(..., *map(slice, places))]
 
 
 def _patches(padded: Array, windows: Sequence[Window], places: Sequence[int]) -> Array:

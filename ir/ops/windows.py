@@ -6,6 +6,7 @@ Each formula takes plain ints (kernels), symbolic dims (inference) or int64 scal
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +19,7 @@ from graphferry.ir.errors import InvalidModel, ShapeMismatch
 from graphferry.ir.value import Value, active_builder
 
 Size: TypeAlias = Any  # an int, a symbolic dim or a Value; a formula gives the kind that it is given
+_MOST_PADDING = 1 << 22  # elements; a tiny model must not fill the memory while it is folded
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
@@ -173,7 +175,10 @@ def pad_array(x: Array, pairs: Sequence[tuple[int, int]], fill: float = 0) -> Ar
     if not any(map(any, pairs)):
         return x
     leading, lengths = x.shape[: -len(pairs)], x.shape[-len(pairs) :]
-    padded = np.full((*leading, *(n + sum(pair) for n, pair in zip(lengths, pairs, strict=True))), fill, x.dtype)
+    shape = (*leading, *(n + sum(pair) for n, pair in zip(lengths, pairs, strict=True)))
+    if math.prod(shape) > _MOST_PADDING + 1024 * x.size:
+        raise ValueError(f"its pads are out of all proportion: they turn the shape {x.shape} into {shape}")
+    padded = np.full(shape, fill, x.dtype)
     padded[(..., *(slice(before, before + n) for n, (before, _) in zip(lengths, pairs, strict=True)))] = x
     return padded
 

@@ -65,12 +65,30 @@ class Draw:
     def floats(self, *shape, low=-2, high=2):
         return self.rng.uniform(low, high, shape).astype(np.float32)
 
-    def check(self, *inputs, outputs=1, expected=None, tolerance=1e-4, **attrs):
-        """`expected` stands in where ONNX Runtime lacks the op, or this form of it."""
+    def shape(self, fewest_axes=0, least=0):
+        """Unless `least` forbids it, about one shape in five is empty."""
+        return [self.integer(1 if self.integer(0, 2) else least, 4) for _ in range(self.integer(fewest_axes, 3))]
+
+    def axis(self, rank):
+        return self.integer(-rank, rank - 1)
+
+    def axes(self, rank, fewest=0):
+        """Distinct axes in any order, some counted from the end."""
+        chosen = self.rng.permutation(rank)[: self.integer(fewest, rank)]
+        return chosen - rank * self.rng.integers(0, 2, len(chosen))
+
+    def array(self, shape, dtype="f4"):
+        kind, numbers = np.dtype(dtype).kind, self.rng.uniform(-5, 5, shape)
+        if kind == "O":
+            return np.array(numbers.astype(int).astype(str), object)
+        return np.asarray(numbers > 0 if kind == "b" else abs(numbers) if kind == "u" else numbers).astype(dtype)
+
+    def check(self, *inputs, outputs=1, expected=None, tolerance=1e-4, static=(), **attrs):
+        """`expected` stands in where ONNX Runtime lacks the op, or this form of it. `static` inputs stay constants."""
         attrs = {name: attr for name, attr in attrs.items() if attr is not None}
         expected = expected or runtime(self.op, *inputs, outputs=outputs, **attrs)
         for is_dynamic in (False, True):
-            graph, feeds = self._graph(inputs, attrs, outputs, is_dynamic)
+            graph, feeds = self._graph(inputs, attrs, outputs, is_dynamic, static)
             for variant in [graph, decomposed(graph, self.op)] if definition(self.op).kernel else [graph]:
                 for got, want in zip(execute(variant, feeds), expected, strict=True):
                     try:
@@ -79,12 +97,12 @@ class Draw:
                         error.add_note(f"{'as it is' if variant is graph else 'decomposed'}:\n{graph}")
                         raise
 
-    def _graph(self, inputs, attrs, outputs, is_dynamic):
+    def _graph(self, inputs, attrs, outputs, is_dynamic, static):
         feeds = []
 
-        def operand(x):
+        def operand(index, x):
             array = _array(x)
-            if isinstance(x, Fixed) and not is_dynamic:
+            if index in static or (isinstance(x, Fixed) and not is_dynamic):
                 return b.constant(array)
             feeds.append(array)
             is_static = isinstance(x, Fixed) or not is_dynamic
@@ -92,7 +110,7 @@ class Draw:
             return b.input(f"x{len(feeds)}", array.dtype, shape)
 
         with Builder() as b:
-            operands = [None if x is None else operand(x) for x in inputs]
+            operands = [None if x is None else operand(index, x) for index, x in enumerate(inputs)]
             for index, result in enumerate(b.emit(self.op, operands, attrs, outputs)):
                 b.output(f"y{index}", result)
         return b.graph, feeds

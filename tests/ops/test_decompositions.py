@@ -3,13 +3,14 @@
 import pytest
 
 from graphferry.importer.onnx import import_onnx
+from graphferry.ir.registry import OPS
 from harness.onnx_nodes import assert_same, execute, select
 from harness.single_op import decomposed
 
-OPS = ("Relu", "Elu", "Softplus", "Softmax", "Conv", "ConvTranspose", "MaxPool", "AveragePool", "RNN", "GRU", "LSTM")
+HAVE_BOTH = sorted(name for name, op in OPS.loaded().items() if op.kernel and op.decompose and op.schema)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", HAVE_BOTH)
 def test_decomposition_passes_the_node_tests(op):
     cases = select(op)
     assert cases
