@@ -9,7 +9,9 @@ import onnx
 import pytest
 
 import graphferry
+from graphferry.verification.runners import ExecutorRunner
 from harness.graph_text import FLOAT, const, dims, function, graph_def, library, node, placeholder, tower
+from harness.tensorflow import tf
 
 X = placeholder("x", [1])
 TYPES = f"list {{ {FLOAT} }}"
@@ -83,3 +85,11 @@ def test_nesting_up_to_the_limit(parts):
     graph = graphferry.import_graph(graph_def(*parts))
     x = np.full(graph.inputs[0].shape, 3, "float32")
     np.testing.assert_array_equal(graphferry.run(graph, {"x:0": x})["y:0"], x)
+
+
+def test_an_endless_loop_is_neither_folded_nor_waited_for():
+    with tf.Graph().as_default() as source:
+        tf.while_loop(lambda x: x >= 0, lambda x: [tf.abs(x)], [1.0])
+    graph = graphferry.import_graph(source.as_graph_def())
+    with pytest.raises(graphferry.Error, match="a loop did not end in time"):
+        ExecutorRunner(graph, timeout=0.1).run({}, [])
