@@ -54,7 +54,7 @@ def fold(
     """The outputs of an op on constants, and whether they should replace the node.
 
     Small results replace it at once, unless they stem from a weight: a weight stays visible so that it can be
-    differentiated and replaced. The rest are computed only when read.
+    differentiated and replaced. Large ones are computed only when read.
     """
     present = [value for value in inputs if value is not None]
     tensors = [value.tensor for value in present if value.tensor is not None]
@@ -79,7 +79,7 @@ def fold(
     is_small = reads_little and all(math.prod(shape) <= SMALL for shape in shapes)
     replaces = is_small and not (any(map(_is_weight, present)) and any(_is_inexact(t.dtype) for t in tensor_types))
     cost = 1 + sum(tensor.cost for tensor in tensors)
-    if replaces or (is_small and (not is_static or cost > _DEAREST_DEFERRED)):
+    if is_small:
         return [Tensor.of(array) for array in compute()], replaces
     if not is_static or cost > _DEAREST_DEFERRED:
         return None

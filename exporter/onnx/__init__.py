@@ -13,16 +13,20 @@ from graphferry.exporter.onnx.protos import GraphWriter
 from graphferry.formats.onnx.writing import write_model
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
+from graphferry.ir.passes.attention_fusion import ATTENTION_FUSION
 from graphferry.ir.passes.complex_values import lower_complex
 from graphferry.ir.passes.optimize import optimize
+from graphferry.ir.passes.quantization_pairs import QUANTIZATION_PAIRS
 from graphferry.ir.schemas import OPSET
+
+_FIRST_WITH_ATTENTION = 23
 
 
 def write_onnx(graph: Graph, path: Path, *, opset: int | None, optimizes: bool) -> tuple[list[str], int, bool]:
     """Gives the notes for the user, the opset, and whether the file is beyond ONNX Runtime."""
     if opset is not None and opset not in range(OLDEST_OPSET, OPSET + 1):
         raise BadArgument(f"opset {opset} cannot be written", remedy=f"Choose one from {OLDEST_OPSET} to {OPSET}.")
-    graph, dialect = lower_to_opset(functools.partial(_prepared, graph, optimizes), opset, tidies=optimizes)
+    graph, dialect = lower_to_opset(functools.partial(_prepared, graph, optimizes, opset), opset, tidies=optimizes)
     hide_ranks(graph)
     kept = graph.metadata.get("onnx", {})
     model = onnx.ModelProto(
@@ -40,9 +44,9 @@ def write_onnx(graph: Graph, path: Path, *, opset: int | None, optimizes: bool) 
     return graph.notes, dialect.opset, not dialect.heeds_runtime
 
 
-def _prepared(source: Graph, optimizes: bool) -> Graph:
+def _prepared(source: Graph, optimizes: bool, opset: int | None) -> Graph:
     graph = source.copy()
     lower_complex(graph)
     if optimizes:
-        optimize(graph)
+        optimize(graph, QUANTIZATION_PAIRS, *([ATTENTION_FUSION] if opset and opset >= _FIRST_WITH_ATTENTION else []))
     return graph

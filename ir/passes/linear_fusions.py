@@ -6,9 +6,9 @@ The new weights are deferred tensors: they are computed when they are written.
 import numpy as np
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT32, FLOAT64
+from graphferry.ir.dtypes import FLOAT32, FLOAT64, Array
 from graphferry.ir.graph import Node
-from graphferry.ir.passes.matching import either_order, keeps_shape, scalar_of, sole_producer
+from graphferry.ir.passes.matching import either_order, keeps_shape, permutation, scalar_of, sole_producer
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.value import Value
 
@@ -92,9 +92,10 @@ def fold_transposes_into_gemm(b: Builder, node: Node) -> Replacement:
     return None
 
 
-@LINEAR_FUSIONS.rule("Conv")
+@LINEAR_FUSIONS.rule("Conv", "MaxPool")
 def fold_zero_padding(b: Builder, node: Node) -> Replacement:
-    pad = node.input(0).produced_by("Pad")
+    transpose = node.input(0).produced_by("Transpose")
+    pad = (transpose or node).input(0).produced_by("Pad")
     if pad is None or pad.attrs["mode"] != "constant" or node.attrs["auto_pad"] not in ("NOTSET", "VALID"):
         return None
     rank, amounts, fill, axes = node.input(0).rank, pad.input(1).ints(), pad.optional_input(2), pad.optional_input(3)
@@ -103,7 +104,19 @@ def fold_zero_padding(b: Builder, node: Node) -> Replacement:
         return None
     widths = np.zeros((2, rank), int)
     widths[:, padded] = np.reshape(amounts, (2, -1))
+    widths = widths[:, permutation(transpose)] if transpose else widths
     if widths[:, :2].any():
         return None
     pads = widths[:, 2:].ravel() + node.attrs.get("pads", 0)
-    return b.Conv(pad.input(0), *node.inputs[1:], **node.attrs | {"auto_pad": "NOTSET", "pads": pads.tolist()})
+    if node.op == "MaxPool" and not _ignores_zeros(node, pad.input(0), pads):
+        return None
+    x = b.repeat(transpose, [pad.input(0)])[0] if transpose else pad.input(0)
+    return b.emit(node.op, [x, *node.inputs[1:]], node.attrs | {"auto_pad": "NOTSET", "pads": pads.tolist()})
+
+
+def _ignores_zeros(pool: Node, x: Value, pads: Array) -> bool:
+    """Whether every window holds an element of `x`, which is no less than the padding."""
+    is_plain = len(pool.outputs) == 1 and not pool.attrs["ceil_mode"] and set(pool.attrs.get("dilations", ())) <= {1}
+    return (
+        is_plain and x.produced_by("Relu") is not None and bool((pads < np.tile(pool.attrs["kernel_shape"], 2)).all())
+    )

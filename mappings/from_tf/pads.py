@@ -36,40 +36,12 @@ def mirror_pad(b: Builder, x: Value, paddings: Value, *, mode: str) -> Value:
     return x
 
 
-@from_tf("SpaceToBatchND")
-def space_to_batch(b: Builder, x: Value, block: Value, paddings: Value) -> Value:
-    count = length_of(block, paddings, what="block_shape")
-    blocks, spatial = b.vector([block]), range(1, count + 1)
-    if (amounts := paddings.ints()) is None or any(amounts):
-        x = b.Pad(x, b.vector(_sides(b, paddings)), None, list(spatial))
-    batch, *sizes = b.dims(x)
-    steps = [b.Gather(blocks, axis) for axis in range(count)]
-    tiles = [size / step for size, step in zip(sizes, steps, strict=False)]
-    rest = sizes[count:]
-    split = b.reshape(x, [batch, *(size for pair in zip(tiles, steps, strict=True) for size in pair), *rest])
-    perm = [*(2 * axis for axis in spatial), 0, *(2 * axis - 1 for axis in spatial), *range(2 * count + 1, split.rank)]
-    return b.reshape(b.Transpose(split, perm=perm), [batch * b.ReduceProd(blocks), *tiles, *rest])
-
-
-@from_tf("BatchToSpaceND")
-def batch_to_space(b: Builder, x: Value, block: Value, crops: Value) -> Value:
-    count = length_of(block, crops, what="block_shape")
-    blocks = b.vector([block])
-    batch, *sizes = b.dims(x)
-    batch = batch / b.ReduceProd(blocks, keepdims=0)
-    steps = [b.Gather(blocks, axis) for axis in range(count)]
-    split = b.reshape(x, [*steps, batch, *sizes])
-    paired = [at for axis in range(count) for at in (count + 1 + axis, axis)]
-    merged = b.vector([size * step for size, step in zip(sizes, steps, strict=False)])
-    moved = b.Transpose(split, perm=[count, *paired, *range(2 * count + 1, split.rank)])
-    whole = b.reshape(moved, [batch, merged, *sizes[count:]])
-    if (amounts := crops.ints()) is not None and not any(amounts):
-        return whole
-    befores, afters = _sides(b, crops)
-    return b.Slice(whole, befores, merged - afters, list(range(1, count + 1)))
+@from_tf("SpaceToBatchND", "BatchToSpaceND")
+def move_blocks(b: Builder, x: Value, block: Value, amounts: Value, *, op: str) -> Value:
+    count = length_of(block, amounts, what="block_shape")
+    return b.emit(op.removesuffix("ND"), [x, b.vector([block]), b.vector(_sides(b, amounts))], {"count": count})[0]
 
 
 @from_tf("SpaceToBatch", "BatchToSpace")
 def square_blocks(b: Builder, x: Value, amounts: Value, *, op: str, block_size: int) -> Value:
-    move = space_to_batch if op == "SpaceToBatch" else batch_to_space
-    return move(b, x, b.constant([block_size] * 2), amounts)
+    return move_blocks(b, x, b.constant([block_size] * 2), amounts, op=op)

@@ -1,7 +1,7 @@
 """Quantisation, real and simulated.
 
 These are arithmetic in TensorFlow's order. QuantizeLinear divides where TensorFlow multiplies and rounds ties
-another way, so it would put some values on a neighbouring level.
+another way, so it may put a value on a neighbouring level; only the ONNX writer's optimiser brings it in.
 """
 
 import ml_dtypes
@@ -31,7 +31,9 @@ def fake_quantize(
     low, high = (first - zero_level) * step, (last - zero_level) * step
     shifted = _clamp(b, x, low, high) - low
     levels = shifted / step if op == "FakeQuantWithMinMaxVars" else shifted * density
-    return b.Floor(levels - b.Floor(0.5 - low * density) + 0.5) * b.Where(is_zero, 0, step)
+    spacing = b.Where(is_zero, 0, step)
+    rounded = b.Floor(levels - b.Floor(0.5 - low * density) + 0.5) * spacing
+    return b.OnGrid(rounded, x, spacing, zero_level, first=first, last=last, ties_up=True)
 
 
 @from_tf("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
@@ -60,10 +62,16 @@ def quantize_and_dequantize(
     from_low, from_high = _density(b, first, low), _density(b, last, high)
     is_set_by_low = from_low < from_high
     step = b.Where(is_set_by_low, low / first, high / last)
+    unclamped = x
     if range_given:
         x = _clamp(b, x, b.Where(is_set_by_low, low, first * step), b.Where(is_set_by_low, last * step, high))
     levels = x * b.Min(from_low, from_high)
-    return (b.Round(levels) if round_mode == "HALF_TO_EVEN" else round_half_up(b, levels)) * step
+    ties_up = round_mode != "HALF_TO_EVEN"
+    rounded = (round_half_up(b, levels) if ties_up else b.Round(levels)) * step
+    lowest, highest = first.ints(), last.ints()
+    if lowest is None or highest is None:
+        return rounded
+    return b.OnGrid(rounded, unclamped, step, 0.0, first=lowest[0], last=highest[0], ties_up=ties_up)
 
 
 @from_tf("QuantizeV2")

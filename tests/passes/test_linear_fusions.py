@@ -65,3 +65,10 @@ CASES = {
 def test_ops_left(name):
     text, weights, expected = CASES[name]
     assert ops_left(text, **weights) == expected
+
+
+@pytest.mark.parametrize(("before", "left"), [("Relu", "Relu MaxPool"), ("Tanh", "Tanh Pad MaxPool")])
+def test_zero_padding_joins_a_max_pool_only_when_nothing_is_below_zero(before, left):
+    text = f"""(float[n, 2, 5, 5] x) => (float[n, 2, 3, 3] y) {{
+        a = {before}(x)  p = Pad(a, widths)  y = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (p) }}"""
+    assert ops_left(text, widths=[0, 0, 1, 1] * 2) == left
