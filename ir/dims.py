@@ -240,7 +240,9 @@ def _polynomial(terms: Mapping[Monomial, int]) -> Dim:
         return terms.get((), 0)
     result = Sym(terms)
     if len(terms) > _MOST_TERMS or len(result.text) > _LONGEST_EXPRESSION:
-        return unknown(is_size=is_from_sizes(result))
+        if not is_from_sizes(result):
+            return unknown(is_size=False)
+        return unknown() if is_nonnegative(result) else unknown() - unknown()  # a size alone would claim a sign
     return result
 
 

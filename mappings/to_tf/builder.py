@@ -82,9 +82,9 @@ class TfBuilder:
         if dtype is None and array.dtype == INT64 and (array == array.astype(INT32)).all():
             array = array.astype(INT32)
         key = (array.dtype, array.shape, tuple(array.flat) if array.dtype == STRING else array.tobytes())
-        if key not in self.function.constants:
-            self.function.constants[key] = self._const(Tensor.of(array), "Const", self.function)
-        return self.function.constants[key]
+        if key not in self.function.shared:
+            self.function.shared[key] = self._const(Tensor.of(array), "Const", self.function)
+        return self.function.shared[key]
 
     @staticmethod
     def _const(tensor: Tensor, name: str, function: TfFunction) -> TfTensor:
@@ -101,13 +101,13 @@ class TfBuilder:
         is_trainable = is_float(value.dtype) and value.name is not None and bool(source.shape) and source.size > 0
         if not is_trainable and source.nbytes <= _LARGEST_INLINE:
             return self.constant(source.numpy(), dtype)
-        if source not in self.root.constants:
+        if source not in self.root.shared:
             held = Tensor(dtype, source.shape, lambda: source.numpy().astype(dtype, copy=False))
-            weight = self.root.constants[source] = self._const(held, value.name or "constant", self.root)
+            weight = self.root.shared[source] = self._const(held, value.name or "constant", self.root)
             self.shapes[weight] = source.shape
             if dtype != STRING:
                 self.weights[weight.node] = is_trainable and dtype == value.dtype
-        return self.root.constants[source]
+        return self.root.shared[source]
 
     def cast(self, x: Operand, dtype: DType | None) -> TfTensor:
         x = self.tensor(x)
@@ -132,7 +132,10 @@ class TfBuilder:
     def shape(self, x: Operand, dtype: DType = INT64) -> TfTensor:
         if isinstance(x, Value) and x.static_shape is not None:
             return self.constant(x.static_shape, dtype)
-        return self.Shape(x, out_type=dtype)
+        key = ("Shape", self.tensor(x), dtype)
+        if key not in self.function.shared:
+            self.function.shared[key] = self.Shape(x, out_type=dtype)
+        return self.function.shared[key]
 
     def dim(self, x: Operand, axis: int, dtype: DType = INT64) -> TfTensor:
         if isinstance(x, Value) and x.maybe_shape is not None and isinstance(x.shape[axis], int):

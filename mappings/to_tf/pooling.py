@@ -3,13 +3,11 @@
 from typing import Any
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import FLOAT32, lowest
-from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.pooling import counted_taps
+from graphferry.ir.ops.pooling import counted_taps, counts_every_tap
 from graphferry.ir.ops.precision import widened
-from graphferry.ir.ops.windows import Window, size_of, windows_of
+from graphferry.ir.ops.windows import size_of, windows_of
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.kernels import HALVES
 from graphferry.mappings.to_tf.native import native
@@ -41,26 +39,16 @@ def max_pool(b: Builder, x: Value, *, node: Node) -> list[Value | None] | None:
     return [_pool(b, "MaxPool", x, sliding, lowest(x.dtype), allows_same=True), None][: len(node.outputs)]
 
 
-def _is_disputed(window: Window, length: Dim) -> bool:
-    """Without dilation, PyTorch settles the matter in ONNX Runtime's favour."""
-    return window.span > window.size and window.places(length) != window._replace(ceil_mode=False).places(length)
-
-
 @lowering("AveragePool")
 def average_pool(b: Builder, x: Value, *, count_include_pad: int, node: Node, **attrs: Any) -> Value | None:
     """TensorFlow leaves SAME's padding out of the mean. Any other padding counts, which a factor corrects."""
-    if count_include_pad and any(map(_is_disputed, windows_of(attrs), x.shape[2:])):
-        raise Unsupported(
-            "ONNX's conformance tests and ONNX Runtime disagree on the mean of a dilated window that overhangs the "
-            "input under ceil_mode and count_include_pad",
-            remedy="Export the model with explicit pads instead of ceil_mode.",
-        )
     sliding, wide = _sliding(b, node), widened(b, x)
     if sliding is None:
         return None
     y = _pool(b, "AvgPool", wide, sliding, 0, allows_same=not count_include_pad)
-    if sliding.is_padded and (count_include_pad or not sliding.is_same):
-        for axis, window in enumerate(windows_of(attrs), 2):
-            if window.ceil_mode or not count_include_pad:
-                y = y * (window.size / counted_taps(b, wide, axis, window, size_of(b, y, axis), count_include_pad))
+    windows = windows_of(attrs)
+    is_counted = counts_every_tap(windows, count_include_pad) if count_include_pad else sliding.is_same
+    if sliding.is_padded and not is_counted:
+        for axis, window in enumerate(windows, 2):
+            y = y * (window.size / counted_taps(b, wide, axis, window, size_of(b, y, axis), count_include_pad))
     return b.cast(y, x.dtype)

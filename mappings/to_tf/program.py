@@ -44,7 +44,7 @@ class TfFunction:
     parameters: list[TfTensor] = field(default_factory=list)
     results: list[TfTensor] = field(default_factory=list)
     captures: list[TfTensor] = field(default_factory=list)
-    constants: dict[object, TfTensor] = field(default_factory=dict)
+    shared: dict[object, TfTensor] = field(default_factory=dict)  # constants and shapes, each made once
     shapes: dict[TfTensor, TfShape] = field(default_factory=dict)  # of parameters and captures
 
     def nodes(self) -> list[TfNode]:

@@ -42,6 +42,8 @@ def reshape(t: TfBuilder, x: Value, shape: Value, *, allowzero: int, node: Node)
     )
     if allowzero or never_copies or 0 not in (shape.ints() or [0]):
         return t.Reshape(x, t.flat(shape))
+    if (constant := shape.ints()) is not None:
+        return t.Reshape(x, t.Pack([size or t.dim(x, axis, INT32) for axis, size in enumerate(constant)]))
     target = t.cast(t.flat(shape), INT64)
     count = t.Size(target) if sizes is None else len(sizes)
     own = t.Slice(t.ConcatV2([t.shape(x), target], 0), [0], t.ExpandDims(count, 0))

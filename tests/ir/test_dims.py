@@ -49,3 +49,9 @@ def test_broadcast_takes_the_size_that_is_known():
     assert [dims.broadcast(n, 1), dims.broadcast(n, 3)] == [n, 3]
     with pytest.raises(ShapeMismatch):
         dims.broadcast(2, 3)
+
+
+def test_a_dim_too_long_to_keep_claims_no_sign():
+    negative = -dims.named("n" * 200)
+    assert not dims.is_nonnegative(negative)
+    assert not dims.is_nonnegative(-negative - 1)
