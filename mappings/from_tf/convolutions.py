@@ -54,7 +54,6 @@ def convolution_of_any_rank(
 
 @from_tf(
     "Conv2DBackpropInput",
-    "Conv2DBackpropInputV2",
     "Conv3DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
@@ -74,7 +73,7 @@ def transposed_convolution(
 ) -> Value:
     layout = Layout.parse(data_format)
     x, filter = layout.to_channels_first(b, x), ranked(b, filter, layout.rank)
-    shape = b.Shape(target) if op in ("Conv2DBackpropInputV2", "Conv3DBackpropInput") else target
+    shape = b.Shape(target) if op == "Conv3DBackpropInput" else target
     if shape.static_shape == (2,):  # the height and width alone
         sizes, channels = elements_of(b, shape, 2), None
     else:
@@ -86,7 +85,6 @@ def transposed_convolution(
 
 @from_tf(
     "Conv2DBackpropFilter",
-    "Conv2DBackpropFilterV2",
     "Conv3DBackpropFilter",
     "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter",
@@ -106,7 +104,7 @@ def filter_gradient(
 ) -> Value:
     """A convolution in which the batch plays the channels, and strides and dilations change places."""
     layout = Layout.parse(data_format)
-    shape = b.Shape(target) if op in ("Conv2DBackpropFilterV2", "Conv3DBackpropFilter") else target
+    shape = b.Shape(target) if op == "Conv3DBackpropFilter" else target
     *kernel, depth, count = elements_of(b, shape, layout.rank)
     window = layout.window(kernel, strides, padding, dilations, explicit_paddings)
     x = window.pad(b, layout.to_channels_first(b, x))

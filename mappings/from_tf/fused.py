@@ -9,8 +9,10 @@ from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.activations import bias_add
 from graphferry.mappings.from_tf.convolutions import convolution
+from graphferry.mappings.from_tf.pads import mirror_pad
 from graphferry.mappings.from_tf.products import matmul
 from graphferry.mappings.from_tf.registry import from_tf
+from graphferry.mappings.from_tf.resizing import resize_bilinear
 from graphferry.mappings.from_tf.windows import Layout
 
 ACTIVATIONS: dict[str, Callable[[Builder, Value], Value]] = {
@@ -60,6 +62,31 @@ def fused_convolution(
     window: dict[str, Any] = {"strides": strides, "dilations": dilations, "explicit_paddings": explicit_paddings}
     y = convolution(b, x, filter, op="Conv2D", padding=padding, data_format=data_format, **window)
     return _apply(b, y, args, Layout.parse(data_format), fused_ops, epsilon, leakyrelu_alpha)
+
+
+@from_tf("FusedPadConv2D")
+def padded_convolution(
+    b: Builder, x: Value, paddings: Value, filter: Value, *, mode: str, strides: Ints, padding: str
+) -> Value:
+    padded = mirror_pad(b, x, paddings, mode=mode)
+    return convolution(b, padded, filter, op="Conv2D", strides=strides, padding=padding, data_format="NHWC")
+
+
+@from_tf("FusedResizeAndPadConv2D")
+def resized_convolution(
+    b: Builder,
+    x: Value,
+    size: Value,
+    paddings: Value,
+    filter: Value,
+    *,
+    resize_align_corners: bool,
+    mode: str,
+    strides: Ints,
+    padding: str,
+) -> Value:
+    resized = b.cast(resize_bilinear(b, x, size, align_corners=resize_align_corners, half_pixel_centers=False), x.dtype)
+    return padded_convolution(b, resized, paddings, filter, mode=mode, strides=strides, padding=padding)
 
 
 def _apply(

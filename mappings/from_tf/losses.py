@@ -40,3 +40,15 @@ def ctc_greedy_decode(
     indices = b.stack([b.Gather(kept, 0, axis=1), b.GatherND(counts, kept) - 1], axis=1)
     cost = -b.ReduceSum(b.Where(is_live, b.ReduceMax(logits, [2], keepdims=0), 0), [1])
     return [indices, b.GatherND(labels, kept), b.vector([batch, b.Max(b.ReduceMax(counts, keepdims=0), 0)]), cost]
+
+
+@from_tf("CTCBeamSearchDecoder", limits="ONNX has no beam search")
+def ctc_beam_decode(
+    b: Builder, logits: Value, lengths: Value, *, beam_width: int, top_paths: int, merge_repeated: bool
+) -> list[Value]:
+    attrs = {"width": beam_width, "paths": top_paths, "merges": merge_repeated}
+    padded, scores = b.emit("CtcBeamSearch", [ranked(b, logits, 3), lengths], attrs, 2)
+    paths = [b.Gather(padded, path) for path in range(top_paths)]
+    indices = [b.Transpose(b.NonZero(labels >= 0)) for labels in paths]
+    longest = [b.ReduceMax(b.vector([b.Gather(at, 1, axis=1), -1])) + 1 for at in indices]
+    return [*indices, *map(b.GatherND, paths, indices), *(b.vector([b.dim(padded, 1), n]) for n in longest), scores]

@@ -23,17 +23,63 @@ def fake_quantize_fixed(b: Builder, x: Value, *, min: float, max: float, num_bit
 def fake_quantize(
     b: Builder, x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool, op: str = ""
 ) -> Value:
-    first, last = int(narrow_range), 2**num_bits - 1
     is_zero = b.Equal(low, 0) & b.Equal(high, 0)  # then so is the result
-    span = b.Where(is_zero, 1, high - low)
-    step, density = span / (last - first), (last - first) / span
-    zero_level = round_half_up(b, b.Clip(first - low / step, first, last))
-    low, high = (first - zero_level) * step, (last - zero_level) * step
+    low, high, step, density = _nudged(b, low, b.Where(is_zero, 1, high), num_bits, narrow_range)
     shifted = _clamp(b, x, low, high) - low
     levels = shifted / step if op == "FakeQuantWithMinMaxVars" else shifted * density
     spacing = b.Where(is_zero, 0, step)
     rounded = b.Floor(levels - b.Floor(0.5 - low * density) + 0.5) * spacing
     return b.OnGrid(rounded, x, spacing, zero_level, first=first, last=last, ties_up=True)
+
+
+def _nudged(b: Builder, low: Value, high: Value, bits: int, is_narrow: bool) -> tuple[Value, Value, Value, Value]:
+    """The range, moved until zero is one of its levels; the step between levels; and the reciprocal of that."""
+    first, last = int(is_narrow), 2**bits - 1
+    step, density = (high - low) / (last - first), (last - first) / (high - low)
+    zero_level = round_half_up(b, b.Clip(first - low / step, first, last))
+    return (first - zero_level) * step, (last - zero_level) * step, step, density
+
+
+@from_tf("FakeQuantWithMinMaxArgsGradient")
+def fixed_range_gradient(
+    b: Builder, gradient: Value, x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool
+) -> Value:
+    return range_gradient(
+        b, gradient, x, b.constant(min), b.constant(max), num_bits=num_bits, narrow_range=narrow_range
+    )[0]
+
+
+@from_tf("FakeQuantWithMinMaxVarsGradient", "FakeQuantWithMinMaxVarsPerChannelGradient")
+def range_gradient(
+    b: Builder, gradient: Value, x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool, op: str = ""
+) -> list[Value]:
+    """What lies outside the range passes its gradient to that end of it."""
+    is_zero = b.Equal(low, 0) & b.Equal(high, 0)
+    bottom, top, *_ = _nudged(b, low, b.Where(is_zero, 1, high), num_bits, narrow_range)
+    is_below, is_above = (x < bottom) & ~is_zero, (x > top) & ~is_zero
+    rows = [-1, b.dim(x, -1)] if "PerChannel" in op else [-1]
+    ends = (
+        b.ReduceSum(b.reshape(b.Where(flags, gradient, 0), rows), [0], keepdims=0) for flags in (is_below, is_above)
+    )
+    return [b.Where(is_below | is_above, 0, gradient), *ends]
+
+
+@from_tf("QuantizeAndDequantize")
+def quantize_and_dequantize_fixed(
+    b: Builder, x: Value, *, signed_input: bool, num_bits: int, range_given: bool, input_min: float, input_max: float
+) -> Value:
+    low, high = b.constant(input_min, x.dtype), b.constant(input_max, x.dtype)
+    return quantize_and_dequantize(
+        b,
+        x,
+        low,
+        high,
+        signed_input=signed_input,
+        range_given=range_given,
+        narrow_range=False,
+        axis=-1,
+        num_bits=num_bits,
+    )
 
 
 @from_tf("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
@@ -122,6 +168,29 @@ def dequantize(
     if mode == "MIN_FIRST":
         low = b.Where(b.Equal(step, 0), low, round_half_away(b, low / step) * step)
     return b.cast((levels - first) * step + low, dtype)
+
+
+@from_tf("UniformQuantize")
+def quantize_uniformly(
+    b: Builder,
+    x: Value,
+    scales: Value,
+    zeros: Value,
+    *,
+    Tout: DType,
+    quantization_axis: int,
+    quantization_min_val: int,
+    quantization_max_val: int,
+) -> Value:
+    density, zeros = (_along(b, each, x, quantization_axis) for each in (1 / scales, b.cast(zeros, FLOAT64)))
+    levels = b.cast(b.Floor(x * density + 0.5), FLOAT64) + zeros
+    return b.cast(b.Clip(levels, quantization_min_val, quantization_max_val), Tout)
+
+
+@from_tf("UniformDequantize", ignores=("quantization_min_val", "quantization_max_val"))
+def dequantize_uniformly(b: Builder, x: Value, scales: Value, zeros: Value, *, quantization_axis: int) -> Value:
+    scales, zeros = (_along(b, each, x, quantization_axis) for each in (scales, zeros))
+    return b.cast(b.cast(x, zeros.dtype) - zeros, FLOAT32) * scales
 
 
 def _clamp(b: Builder, x: Value, low: Value, high: Value) -> Value:

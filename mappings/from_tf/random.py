@@ -1,11 +1,13 @@
 """Random ops that draw anew in each run. The distribution carries over; the numbers do not."""
 
 import math
+from collections.abc import Callable
 
 import ml_dtypes
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from graphferry.ir.ops.approximation import is_any
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.axes import scalar
 from graphferry.mappings.from_tf.registry import from_tf
@@ -14,6 +16,8 @@ from graphferry.mappings.from_tf.searches import search_sorted
 _SEEDS = ("seed", "seed2")
 _LIMITS = "draws other numbers than TensorFlow, from the same distribution"
 _MASS_WITHIN_TWO = math.erf(math.sqrt(2))
+_POISSON_DEVIATIONS, _POISSON_MARGIN = 9, 30  # no count beyond these is as likely as 2**-53
+_MOST_HALVINGS = 64
 
 
 def _noise(b: Builder, op: str, shape: Value | list[Value], dtype: DType) -> Value:
@@ -57,7 +61,72 @@ def shuffle(b: Builder, x: Value) -> Value:
 
 @from_tf("Multinomial", ignores=_SEEDS, limits=_LIMITS)
 def multinomial(b: Builder, logits: Value, count: Value, *, output_dtype: DType) -> Value:
+    picks = _noise(b, "RandomUniformLike", [b.dim(logits, 0), scalar(b, count)], FLOAT64)
+    return pick_classes(b, logits, picks, output_dtype)
+
+
+def pick_classes(b: Builder, logits: Value, picks: Value, dtype: DType) -> Value:
     """A uniform number picks the class at which the running total of the probabilities passes it."""
-    totals = b.CumSum(b.Softmax(b.cast(logits, FLOAT64), axis=1), 1)
-    picks = _noise(b, "RandomUniformLike", [b.dim(logits, 0), scalar(b, count)], FLOAT64) * b.narrow(totals, 1, -1)
-    return b.cast(search_sorted(b, totals, picks, op="UpperBound", out_type=INT64), output_dtype)
+    wide = b.cast(logits, FLOAT64)
+    totals = b.CumSum(b.Softmax(b.Where(wide < math.inf, wide, -math.inf), axis=1), 1)
+    return search_sorted(b, totals, picks * b.narrow(totals, 1, -1), op="UpperBound", out_type=dtype)
+
+
+@from_tf("ParameterizedTruncatedNormal", ignores=_SEEDS, limits=_LIMITS)
+def bounded_normal(b: Builder, shape: Value, *parameters: Value) -> Value:
+    """Each row has its own parameters. Quantiles are taken on the lower side, where they keep their digits."""
+    sizes = b.vector([shape])
+    per_row = b.vector([-1, b.Expand(1, [b.Size(sizes) - 1])])
+    mean, deviation, low, high = (b.reshape(b.cast(each, FLOAT64), per_row) for each in parameters)
+    scale = b.Where(low > mean, -deviation, deviation)
+    first, last = (b.Erfc((mean - bound) / scale / math.sqrt(2)) / 2 for bound in (low, high))
+    numbers = mean + scale * b.Ndtri(first + (last - first) * _noise(b, "RandomUniformLike", sizes, FLOAT64))
+    return b.cast(b.Max(b.Min(numbers, high), low), parameters[0].dtype)
+
+
+def _until_accepted(b: Builder, like: Value, propose: Callable[[], tuple[Value, Value]]) -> Value:
+    """For each element, the first of the proposed numbers that is not rejected."""
+
+    def retry(_turn: Value, _goes_on: Value, numbers: Value, is_open: Value) -> list[Value]:
+        proposed, is_rejected = propose()
+        return [is_any(b, is_open & is_rejected), b.Where(is_open, proposed, numbers), is_open & is_rejected]
+
+    return b.loop(None, b.constant(True), [like, b.full(b.Shape(like), True, BOOL)], retry)[0]
+
+
+def _fresh(b: Builder, op: str, like: Value) -> Value:
+    return b.emit(op, [like])[0]
+
+
+@from_tf("RandomGamma", ignores=_SEEDS, limits=_LIMITS)
+def gamma(b: Builder, shape: Value, alpha: Value) -> Value:
+    """Marsaglia and Tsang's method draws for alpha + 1; a power of a uniform number takes the 1 off again."""
+    order = b.Expand(b.cast(alpha, FLOAT64), b.vector([shape, b.Shape(alpha)]))
+    centre = order + 2 / 3
+
+    def propose() -> tuple[Value, Value]:
+        x = _fresh(b, "RandomNormalLike", order)
+        root = 1 + x / b.Sqrt(centre * 9)
+        cube = root * root * root
+        bound = x * x / 2 + centre * (1 - cube + b.Log(cube))
+        return centre * cube, (root <= 0) | (b.Log(_fresh(b, "RandomUniformLike", order)) >= bound)
+
+    numbers = _until_accepted(b, order, propose) * b.Pow(_fresh(b, "RandomUniformLike", order), 1 / order)
+    return b.cast(numbers, alpha.dtype)
+
+
+@from_tf("RandomPoissonV2", ignores=_SEEDS, limits=_LIMITS)
+def poisson(b: Builder, shape: Value, rate: Value, *, dtype: DType) -> Value:
+    """A binary search for the first count at which the distribution function passes a uniform number."""
+    mean = b.cast(rate, FLOAT64)
+    picks = _noise(b, "RandomUniformLike", b.vector([shape, b.Shape(rate)]), FLOAT64)
+    reach = b.Sqrt(mean) * _POISSON_DEVIATIONS + _POISSON_MARGIN
+
+    def halve(_turn: Value, _goes_on: Value, low: Value, high: Value) -> list[Value]:
+        middle = b.Floor((low + high) / 2)
+        is_passed = b.Igammac(middle + 1, mean) > picks
+        low, high = b.Where(is_passed, low, middle + 1), b.Where(is_passed, middle, high)
+        return [is_any(b, low < high), low, high]
+
+    ends = [b.Expand(b.Floor(b.Max(end, 0)), b.Shape(picks)) for end in (mean - reach, mean + reach)]
+    return b.cast(b.loop(_MOST_HALVINGS, b.constant(True), ends, halve)[0], dtype)

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, is_float
+from graphferry.ir.ops.approximation import is_any
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.axes import scalar
 from graphferry.mappings.from_tf.registry import from_tf
@@ -19,6 +20,12 @@ def _count(b: Builder, flags: Value, dtype: DType = INT64) -> Value:
 def top_k(b: Builder, x: Value, k: Value, *, index_type: DType) -> list[Value]:
     values, indices = b.many("TopK", x, b.vector([k]), axis=-1, outputs=2)
     return [values, b.cast(indices, index_type)]
+
+
+@from_tf("ApproxTopK", ignores=["recall_target", "reduction_input_size_override"], limits="the result is exact")
+def approximate_top_k(b: Builder, x: Value, *, k: int, reduction_dimension: int, is_max_k: bool) -> list[Value]:
+    values, indices = b.many("TopK", x, [k], axis=reduction_dimension, largest=is_max_k, outputs=2)
+    return [values, b.cast(indices, INT32)]
 
 
 @from_tf("NthElement", limits=_NAN_LIMIT)
@@ -45,18 +52,18 @@ def bucketize(b: Builder, x: Value, *, boundaries: tuple[float, ...]) -> Value:
 
 @from_tf("LowerBound", "UpperBound")
 def search_sorted(b: Builder, rows: Value, values: Value, *, op: str, out_type: DType) -> Value:
-    """A binary search of each row for all its values at once."""
-    size = b.dim(rows, 1)
+    """A binary search of each row for all its values at once. It probes as TensorFlow does, so unsorted rows agree."""
+    size, shape = b.dim(rows, 1), b.Shape(values)
 
-    def halve(turn: Value, _: Value, passed: Value, step: Value) -> list[Value]:
-        further = b.Min(passed + step, size)
-        probe = b.GatherElements(rows, further - 1, axis=1)
-        is_before = probe < values if op == "LowerBound" else ~(values < probe)
-        return [step > 1, b.Where(is_before, further, passed), (step + 1) / 2]
+    def halve(_turn: Value, _goes_on: Value, low: Value, high: Value) -> list[Value]:
+        middle = (low + high) / 2
+        probe = b.GatherElements(rows, b.Min(middle, size - 1), axis=1)
+        is_before = (low < high) & (probe < values if op == "LowerBound" else ~(values < probe))
+        low, high = b.Where(is_before, middle + 1, low), b.Where(is_before, high, middle)
+        return [is_any(b, low < high), low, high]
 
-    start = b.full(b.Shape(values), 0, INT64)
-    passed = b.loop(None, size > 0, [start, size], halve)[0]
-    return b.cast(b.reshape(passed, b.Shape(values)), out_type)
+    passed = b.loop(None, size > 0, [b.full(shape, 0, INT64), b.Expand(size, shape)], halve)[0]
+    return b.cast(b.reshape(passed, shape), out_type)
 
 
 @from_tf("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2", limits="the axis must be a constant")

@@ -9,7 +9,9 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.axes import scalar
 from graphferry.mappings.from_tf.philox import Stream, joined
+from graphferry.mappings.from_tf.random import pick_classes
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.scatters import scatter_rows
 
@@ -128,3 +130,9 @@ def shuffle(b: Builder, x: Value, key: Value, counter: Value, algorithm: Value) 
         return [goes_on, scatter_rows(b, order, pair, b.Gather(order, b.flip(pair, [0])))]
 
     return b.Gather(x, b.loop(swaps, None, [b.arange(size)], swap)[0])
+
+
+@from_tf("StatelessMultinomial", limits="gives what TensorFlow gives on one thread")
+def multinomial(b: Builder, logits: Value, count: Value, seed: Value, *, output_dtype: DType) -> Value:
+    picks = _draw(b, "Uniform", b.vector([b.dim(logits, 0), scalar(b, count)]), Stream.seeded(b, seed), FLOAT64, [])
+    return pick_classes(b, logits, picks, output_dtype)

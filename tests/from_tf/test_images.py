@@ -5,6 +5,7 @@ import numpy as np
 from graphferry.mappings.from_tf.resizing import KERNELS
 from harness.differential import case
 from harness.draw import FLOATS, WIDE_FLOATS
+from harness.images import as_old_graph
 from harness.tensorflow import tf
 
 PIXELS = (*FLOATS, "uint8", "int32")
@@ -174,3 +175,25 @@ def test_quantize(draw):
     if draw.op == "Dequantize":
         return draw.call(levels, low, high, **attrs)
     return tf.bitcast(levels, dtype.name[1:]), low, high
+
+
+@case("QuantizeAndDequantize")
+def test_quantize_and_dequantize_by_attributes(draw):
+    as_old_graph()
+    attrs = {"signed_input": draw.flag(), "range_given": draw.flag(), "num_bits": draw.choice([4, 8])}
+    return draw.call(signal(draw, draw.shape((1, 3), empty=False)), input_min=-1.3, input_max=2.1, **attrs)
+
+
+@case("UniformQuantize", "UniformDequantize")
+def test_uniform_quantization(draw):
+    shape = draw.shape((1, 3), empty=False)
+    axis = draw.integer(-1, len(shape) - 1)
+    each = [] if axis == -1 else [shape[axis]]
+    grid = draw.operand(draw.array(each, low=0.01, high=0.1)), draw.operand(draw.array(each, "int32"))
+    attrs = {"quantization_axis": axis, "quantization_min_val": -127, "quantization_max_val": 127}
+    levels = tf.raw_ops.UniformQuantize(
+        input=signal(draw, shape), scales=grid[0], zero_points=grid[1], Tout=tf.qint8, **attrs
+    )
+    return (
+        tf.bitcast(levels, tf.int8) if draw.op == "UniformQuantize" else draw.call(levels, *grid, tf.float32, **attrs)
+    )

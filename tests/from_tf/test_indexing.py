@@ -134,7 +134,7 @@ def test_bucketize(draw):
 @case("LowerBound", "UpperBound", unranked=True)
 def test_search_sorted(draw):
     (rows, count), dtype = draw.shape(2), draw.choice((*FLOATS, *INDICES))
-    ordered = draw.input(np.sort(draw.array([rows, draw.integer(0, 20)], dtype)))
+    ordered = draw.input(draw.choice([np.sort, np.sort, np.asarray])(draw.array([rows, draw.integer(0, 20)], dtype)))
     return draw.call(ordered, draw.tensor([rows, count], dtype, edges=True), draw.choice(INDICES))
 
 
@@ -156,3 +156,9 @@ def test_list_difference(draw):
     dtype = draw.choice((*WIDE_FLOATS, *INDICES, "string"))
     x, removed = (draw.tensor([draw.integer(0, 9)], dtype, edges=True) for _ in range(2))
     return draw.call(x, removed, draw.choice(INDICES))
+
+
+@case("ApproxTopK")
+def test_approximate_top_k(draw):
+    shape = draw.shape((1, 3), high=6, empty=False)
+    return draw.call(draw.tensor(shape), k=draw.integer(1, shape[-1]), is_max_k=draw.flag())

@@ -176,3 +176,21 @@ def test_fused_convolution(draw):
     fused_ops = [first, *draw.choice([[], ["Relu"], ["LeakyRelu"]])]
     padding = draw.choice(["SAME", "VALID"])
     return add_internal_op(draw.op, inputs, num_args=count, strides=[1, 2, 1, 1], padding=padding, fused_ops=fused_ops)
+
+
+@case("FusedPadConv2D", "FusedResizeAndPadConv2D")
+def test_padded_convolution(draw):
+    attrs = {"mode": draw.choice(["REFLECT", "SYMMETRIC"]), "padding": draw.choice(["SAME", "VALID"])}
+    inputs = [draw.input(draw.array([1, 5, 4, 2]), static=[3])]
+    if "Resize" in draw.op:
+        inputs.append(draw.operand(draw.integers(3, 8, 2)))
+        attrs["resize_align_corners"] = draw.flag()
+    paddings = [[0, 0], draw.integers(0, 2, 2), draw.integers(0, 2, 2), [0, 0]]
+    return draw.call(*inputs, paddings, draw.operand(draw.array([3, 2, 2, 3])), strides=[1, 2, 1, 1], **attrs)
+
+
+@case("CTCBeamSearchDecoder", unwritable="CtcBeamSearch")
+def test_ctc_beam_search(draw):
+    steps, batch, classes, width = draw.integer(2, 12), draw.integer(1, 3), draw.integer(2, 5), draw.integer(1, 6)
+    logits, lengths = draw.tensor([steps, batch, classes]), draw.tensor([batch], "int32", low=1, high=steps)
+    return draw.call(logits, lengths, width, draw.integer(1, min(width, 2)), merge_repeated=draw.flag())

@@ -95,3 +95,24 @@ def test_multinomial(draw):
     logits = draw.input([[0, -np.inf, np.log(3), -np.inf]], draw.choice(FLOATS))
     x = draw.call(logits, draw.operand(SAMPLES), output_dtype=draw.choice(INDICES))
     return x % 2, is_near(x, 1.5)
+
+
+@case("StatelessMultinomial")
+def test_seeded_multinomial(draw):
+    logits = draw.tensor(draw.shape(2, empty=False), draw.choice(["float32", "float64"]))
+    return draw.call(logits, draw.operand(draw.integer(0, 7)), seed(draw), output_dtype=draw.choice(INDICES))
+
+
+@case("RandomGamma", "RandomPoissonV2")
+def test_mean_and_variance_equal_the_parameter(draw):
+    parameter = draw.operand([draw.real(0.5, 1), draw.real(2, 40)], draw.choice(["float32", "float64"]))
+    x = draw.call([SAMPLES // 2], parameter)
+    standard = (tf.cast(x, parameter.dtype) - parameter) / tf.sqrt(parameter)
+    return x >= 0, is_near(standard, 0), is_near(standard**2 / 2, 0.5)
+
+
+@case("ParameterizedTruncatedNormal")
+def test_bounded_normal(draw):
+    low, high = np.float32([[1], [21]]), np.float32([[99], [23]])
+    x = draw.call([2, SAMPLES], draw.operand(1.0), draw.operand(2.0), low[:, 0], high[:, 0])
+    return (x >= low) & (x <= high), is_near(x[0], 1 + 2 * np.sqrt(2 / np.pi)), is_near(x[1], 21.196)

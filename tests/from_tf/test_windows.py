@@ -82,14 +82,13 @@ def test_convolution_of_any_rank(draw):
 
 @case(
     "Conv2DBackpropInput",
-    "Conv2DBackpropInputV2",
     "Conv3DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
 )
 def test_transposed_convolution(draw):
     (geometry, x, filter, y), dtype = convolution(draw), draw.choice(WIDE_FLOATS)
-    if draw.op in ("Conv2DBackpropInputV2", "Conv3DBackpropInput"):
+    if draw.op == "Conv3DBackpropInput":
         target = activations(draw, geometry, x, dtype)
     elif draw.op == "Conv2DBackpropInput" and draw.flag(0.2) and x[geometry.format.index("C")] == filter[-2]:
         target = draw.operand(geometry.sizes)
@@ -100,16 +99,13 @@ def test_transposed_convolution(draw):
 
 @case(
     "Conv2DBackpropFilter",
-    "Conv2DBackpropFilterV2",
     "Conv3DBackpropFilter",
     "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter",
 )
 def test_filter_gradient(draw):
     geometry, x, filter, y = convolution(draw)
-    target = (
-        draw.operand(draw.array(filter)) if draw.op in ("Conv2DBackpropFilterV2", "Conv3DBackpropFilter") else filter
-    )
+    target = draw.operand(draw.array(filter)) if draw.op == "Conv3DBackpropFilter" else filter
     return draw.call(activations(draw, geometry, x, "float32"), target, draw.tensor(y), **geometry.attrs)
 
 

@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 
 from graphferry.ir.dtypes import is_float
-from harness.tensorflow import tf
+from harness.tensorflow import gen_xla_ops, tf
 
 FLOATS = ("float32", "float32", "float64", "float16")
 WIDE_FLOATS = ("float32", "float32", "float64")
@@ -16,10 +16,7 @@ NUMBERS = (*FLOATS, "float32", "bfloat16", "int32", *INTEGERS)
 COMPLEX = ("complex64", "complex128")
 ANY = (*NUMBERS, "bool", "bool", "string")
 
-_XLA_ONLY = (  # these have no other kernel on a CPU
-    *("Conv2DBackpropFilterV2", "Conv2DBackpropInputV2"),
-    *("SegmentMaxV2", "SegmentMinV2", "SegmentProdV2", "SegmentSumV2"),
-)
+_XLA_ONLY = ("SegmentMaxV2", "SegmentMinV2", "SegmentProdV2", "SegmentSumV2")  # they have no other kernel on a CPU
 _EDGES = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 1.5, 2.5)
 _WORDS = ("", "a", "b", "ab", "Ferry", "two words", "é", "12")
 
@@ -35,13 +32,14 @@ class Draw:
 
     def call(self, *inputs, **attrs):
         """Add the op under test, with inputs and attributes in the order of `tf.raw_ops`."""
-        function = getattr(tf.raw_ops, self.op)
+        function = getattr(tf.raw_ops, self.op, None) or getattr(gen_xla_ops, self.op)
         names = inspect.signature(inspect.unwrap(function)).parameters
 
         def add_op():
             return function(**dict(zip(names, inputs, strict=False)), **attrs)
 
-        return tf.function(add_op, jit_compile=True, autograph=False)() if self.op in _XLA_ONLY else add_op()
+        needs_xla = self.op in _XLA_ONLY or self.op.startswith("Xla")
+        return tf.function(add_op, jit_compile=True, autograph=False)() if needs_xla else add_op()
 
     def choice(self, options):
         return options[self.rng.integers(len(options))]

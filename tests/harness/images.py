@@ -18,5 +18,7 @@ def add_internal_op(op, inputs, **attrs):
     """An op that `tf.raw_ops` leaves out."""
     from tensorflow.python.framework import op_def_library, op_def_registry
 
-    names = [argument.name for argument in op_def_registry.get(op).input_arg]
+    definition = op_def_registry.get(op)
+    names = [argument.name for argument in definition.input_arg]
+    attrs = {attr.name: None for attr in definition.attr if attr.HasField("default_value")} | attrs
     return op_def_library.apply_op(op, name="internal", **dict(zip(names, inputs, strict=True)), **attrs)
