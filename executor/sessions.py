@@ -182,7 +182,7 @@ def _parse(message: Any, model: Path | bytes, is_text: bool) -> Any:
 
 def _tensor_names(infos: Mapping[str, Any]) -> dict[str, str]:
     """A sparse or ragged tensor is given as its parts, named as the importer names them."""
-    names = {}
+    names: dict[str, str] = {}
     for key, info in infos.items():
         if info.HasField("coo_sparse"):
             parts = ("indices", "values", "dense_shape")

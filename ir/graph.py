@@ -7,7 +7,7 @@ A subgraph is closed. What it uses from outside arrives through its `captures`; 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from graphferry.ir.value import Value
 
@@ -86,6 +86,10 @@ class Node:
         for value in self.inputs:
             if value is not None:
                 value.users.pop(self, None)
+
+    if TYPE_CHECKING:  # so that `x and x.name` is typed as it behaves
+
+        def __bool__(self) -> Literal[True]: ...
 
     def __str__(self) -> str:
         return str(self.origin or f"({self.op})")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -131,7 +131,7 @@ class Value:
             if self.tensor is not None:
                 return self.tensor.numpy().astype(object)
             self.symbolic = np.empty(shape, object)
-            self.symbolic.flat = [dims.unknown(is_size=False) for _ in range(self.symbolic.size)]
+            self.symbolic.flat[:] = [dims.unknown(is_size=False) for _ in range(self.symbolic.size)]
         return self.symbolic
 
     def sizes(self) -> list[Dim | None] | None:
@@ -145,6 +145,10 @@ class Value:
     @property
     def only_user(self) -> Node | None:
         return next(iter(self.users)) if len(self.users) == 1 else None
+
+    if TYPE_CHECKING:  # so that `x and x.name` is typed as it behaves
+
+        def __bool__(self) -> Literal[True]: ...
 
     def _label(self) -> str:
         return repr(self.name or self.origin) if self.name or self.origin else "an input"

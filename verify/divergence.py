@@ -18,6 +18,7 @@ from graphferry.verification.report import Divergence, DivergenceKind, TensorErr
 from graphferry.verification.runners import Runner
 from graphferry.verification.trials import Trial
 
+_ROUNDING: DivergenceKind = "rounding"
 _JUMP = 256  # units in the last place that one op may lose before it counts as a fault
 _MOST_PAIRED = 40  # suspects that are tried against a tensor of the target that has no name to go by
 _UNRELATED = 0.25  # past this mean relative error no tensor is nearer than another, and the earliest is taken
@@ -116,7 +117,7 @@ class Search:
             if any(parent in parted or parent in below for parent in step.parents):
                 below.add(step)
         firsts = [(self._kind_at(step), step) for step in parted if step not in below]
-        kind, step = min(firsts or [("rounding", self._steps[-1])], key=lambda first: first[0] != "rounding")
+        kind, step = min(firsts, default=(_ROUNDING, self._steps[-1]), key=lambda first: first[0] != "rounding")
         return self._finding(kind, step, parted.get(step))
 
     def _exceeds(self, step: Step, other: Counterpart) -> bool:

@@ -41,9 +41,9 @@ def judge(graph: Graph, trials: Sequence[Trial], target: Runner, tolerance: Tole
     for trial in trials:
         try:
             results = target.run(trial.feeds, names)
-        except Rejected as error:
-            fault = f"{target.runtime} fails on inputs that the source accepts: {error.cause}"
-            return Judgement([OutputCheck(str(x.name), _spelt(x), None, fault) for x in graph.outputs], [], [])
+        except Rejected as rejection:
+            failure = f"{target.runtime} fails on inputs that the source accepts: {rejection.cause}"
+            return Judgement([OutputCheck(str(x.name), _spelt(x), None, failure) for x in graph.outputs], [], [])
         faults_before = _count_faults(differences)
         for name, value, got in zip(names, graph.results, results, strict=True):
             if name in trial.random:

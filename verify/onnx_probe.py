@@ -66,8 +66,8 @@ def _cut(graph: onnx.GraphProto, inputs: Mapping[str, onnx.ValueInfoProto], outp
         node.output[:] = [f"{name}/replaced" if name in inputs else name for name in node.output]
     _keep(graph.node, kept)
     needed -= inputs.keys()
-    for field in (graph.initializer, graph.input):
-        _keep(field, {index for index, item in enumerate(field) if item.name in needed})
+    _keep(graph.initializer, {index for index, item in enumerate(graph.initializer) if item.name in needed})
+    _keep(graph.input, {index for index, item in enumerate(graph.input) if item.name in needed})
     graph.input.extend(inputs.values())
     del graph.value_info[:], graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)

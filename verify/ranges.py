@@ -65,7 +65,7 @@ def _carried(node: Node, value: Value) -> Iterator[Value]:
             yield from node.outputs
     for body in node.arguments().values() if node.subgraphs else ():
         if isinstance(body, Body):
-            pairs = [*zip(body.captured, body.graph.captures, strict=True)]
+            pairs: list[tuple[Value | None, Value]] = [*zip(body.captured, body.graph.captures, strict=True)]
             pairs += zip(node.operands, body.graph.inputs, strict=False)
             yield from (inner for outer, inner in pairs if outer is value)
 

@@ -99,7 +99,8 @@ class Replay:
                     results[index] = np.array(step.counterpart.array, order="C")
 
     def _step(self, value: Value, node: Node, own: Array) -> Step:
-        nodes, parents, pending = {node: None}, {}, list(node.inputs)
+        nodes, pending = {node: None}, list(node.inputs)
+        parents: dict[Step, None] = {}
         while pending:
             operand = pending.pop()
             if operand in self._steps:

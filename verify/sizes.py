@@ -35,7 +35,7 @@ class SizeChooser:
 
     def _group_symbols(self) -> list[tuple[set[str], int | None]]:
         """The input dims that must be equal, each group with the size that some op fixes it to."""
-        groups = {dim: {dim} for shape in self._shapes for dim in shape if isinstance(dim, Sym)}
+        groups: dict[Dim, set[Dim]] = {dim: {dim} for shape in self._shapes for dim in shape if isinstance(dim, Sym)}
         fixed: dict[Dim, int] = {}
         for a, b in sorted(self._equalities, key=str):
             if a in groups and b in groups and groups[a] is not groups[b]:

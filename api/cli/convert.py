@@ -39,9 +39,10 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
     jobs = _by_signature(source, Path(target), options["tag"]) if all_signatures else {options["signature"]: target}
     reports = []
     for signature, path in jobs.items():
+        options["signature"] = signature
         try:
             with progress_bar():
-                reports.append(graphferry.convert(source, path, **options | {"signature": signature}))
+                reports.append(graphferry.convert(source, path, **options))
         except graphferry.Mismatch as mismatch:
             reports.append(mismatch.report)
         if not as_json:

@@ -160,7 +160,8 @@ def where(condition: Array, x: Array, y: Array) -> Array:
 def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     if low is None and high is None:
         return x
-    return np.clip(x, *(None if bound is None else bound.reshape(()) for bound in (low, high)))
+    low, high = (None if bound is None else bound.reshape(()) for bound in (low, high))
+    return np.clip(x, low, high)
 
 
 @decomposition("Clip")

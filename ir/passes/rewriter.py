@@ -34,7 +34,7 @@ class Rules:
         return decorate
 
     def __call__(self, b: Builder, node: Node) -> Replacement:
-        for function in self._by_op.get(node.op) or self._by_op.get(ANY_OP, ()):
+        for function in self._by_op.get(node.op) or self._by_op.get(ANY_OP, []):
             try:
                 replacement = function(b, node)
             except RankUnknown:  # a rewrite is optional, so it holds back
