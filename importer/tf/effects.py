@@ -18,6 +18,7 @@ _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that Tens
 _WRITER = re.compile(
     r"Assign|(Resource)?((Sparse)?Apply|Scatter(?!Nd$|NdNonAliasing)|StridedSliceAssign|CountUpTo)"
     r"|LookupTable(Import|Insert|Remove)|InitializeTable|DestroyResourceOp|Rng|Stateful(?!PartitionedCall)"
+    r"|StackP(ush|op)|TensorArray(Write|Scatter|Split)"
 )
 
 

@@ -29,6 +29,17 @@ class Schedule:
     results: list[Ref]
     written: list[Node]  # the arguments and handle nodes whose resources it changes
 
+    def unchanged(self) -> frozenset[int]:
+        """The positions at which the result is the argument, as a loop's body returns what it captures."""
+
+        def copied(ref: Ref) -> str:
+            while (node := self.nodes[ref[0]]).op in ("Identity", "IdentityN") and ref[1] < len(node.inputs):
+                ref = node.inputs[ref[1]]
+            return ref[0]
+
+        pairs = enumerate(zip(self.arguments, self.results, strict=False))
+        return frozenset(position for position, (argument, result) in pairs if copied(result) == argument)
+
 
 @dataclass(frozen=True, slots=True)
 class _Ordered:

@@ -88,6 +88,8 @@ class Translator:
         definition = self.program.graph.op_def(op)
         if definition is None or "func" in definition.attr_types.values() or op in BRANCHES:
             attrs = {key: self._callable(node, key, value, prefix) for key, value in attrs.items()}
+        if op in LOOPS:
+            attrs["unchanged"] = self.program.schedule(node.attrs["body"]).unchanged()
         if op in LOOPS or op in BRANCHES:
             return map_with_state(self, node, inputs, attrs)
         if op in TEXT_FILE_READERS:
