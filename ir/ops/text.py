@@ -22,7 +22,10 @@ def concat_type(x: Value, y: Value) -> TensorType:
 
 @kernel("StringConcat")
 def concat(x: Array, y: Array) -> Array:
-    return x + y
+    """Bytes that were no characters apart may make one together."""
+    joined = np.asarray(x + y, STRING)
+    words = [word if word.isascii() else dtypes.decode(dtypes.encode(word)) for word in joined.flat]
+    return np.array(words, STRING).reshape(joined.shape)
 
 
 @infer("StringSplit")
@@ -68,7 +71,7 @@ def _by_letter(change: Any, word: str) -> str:
     return "".join(new if len(new := change(letter)) == 1 else letter for letter in word)
 
 
-def _compiled(pattern: str) -> Any:
+def compile_pattern(pattern: str) -> Any:
     import re2
 
     options = re2.Options()
@@ -81,13 +84,13 @@ def _compiled(pattern: str) -> Any:
 
 @infer("RegexFullMatch")
 def match_type(x: Value, *, pattern: str = "") -> TensorType:
-    _compiled(pattern)
+    compile_pattern(pattern)
     return TensorType(BOOL, x.maybe_shape)
 
 
 @kernel("RegexFullMatch")
 def full_match(x: Array, *, pattern: str = "") -> Array:
-    matches = _compiled(pattern).fullmatch
+    matches = compile_pattern(pattern).fullmatch
     return np.reshape([matches(dtypes.encode(text)) is not None for text in x.flat], x.shape)
 
 

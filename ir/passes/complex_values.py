@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_complex
+from graphferry.ir.dtypes import BOOL, is_complex
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Body, Graph, Node
 from graphferry.ir.ops.complex_numbers import as_pairs, from_pairs, part_dtype
 from graphferry.ir.passes.complex_arithmetic import ARITHMETIC, parts
+from graphferry.ir.passes.complex_transforms import accurate_transform
 from graphferry.ir.passes.rewriter import Replacement, Rules, recount_users, rewrite
 from graphferry.ir.registry import definition
 from graphferry.ir.types import SequenceType, TensorType
@@ -27,7 +28,6 @@ LINEAR = (
     *("ReduceMean", "CumSum", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceAt"),
     *("SplitToSequence", "ConcatFromSequence"),
 )
-LONGEST_TRANSFORM_BY_MATRIX = 512
 _STRUCTURE = Rules("complex structure")
 rule = _STRUCTURE.rule
 
@@ -38,7 +38,7 @@ def lower_complex(graph: Graph) -> None:
         return
     _lower_boundary(graph)
     rewrite(graph, "complex numbers", _lower)
-    rewrite(graph, "Fourier transforms", _accurate_transform)
+    rewrite(graph, "Fourier transforms", accurate_transform)
     for node in graph.walk():
         if _has_complex(node) and node.op not in ("Real", "Imag", "Complex"):
             raise Unsupported(f"{node.op} on complex numbers has no real form", node=str(node), file=graph.source)
@@ -162,16 +162,3 @@ def loop(b: Builder, node: Node) -> Replacement:
     state = _split(b, (x for x in node.operands[2:] if x is not None))
     step = _on_parts(b, node.arguments()["body"])
     return _joined(b, b.loop(node.optional_input(0), node.optional_input(1), state, step), node.outputs)
-
-
-def _accurate_transform(b: Builder, node: Node) -> Value | None:
-    """ONNX Runtime's DFT is slow unless the length is a power of two, and then loses up to 4 digits as well."""
-    if node.op != "DFT" or node.input(0).dtype != FLOAT32:
-        return None
-    x, length = node.input(0), node.optional_input(1)
-    (count,) = (length and length.ints()) or [None]
-    if count is not None and count & (count - 1) == 0:
-        return None
-    if count is not None and count <= LONGEST_TRANSFORM_BY_MATRIX and x.maybe_shape is not None:
-        return b.decompose("DFT", node.operands, node.attrs, 1)[0]
-    return b.cast(b.repeat(node, [b.cast(x, FLOAT64), *node.inputs[1:]])[0], FLOAT32)
