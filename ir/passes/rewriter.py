@@ -116,17 +116,20 @@ class _Rewriter:
         created = self.builder.created = []
         with self.builder.at(node.origin):
             replacement = self.rule(self.builder, node)
-        if replacement is not None:
-            values = [replacement] if isinstance(replacement, Value) else replacement
-            is_new = set(created).__contains__
-            for old, new in zip(node.outputs, values, strict=True):
-                if new is not None and new is not old:
-                    self.replace(old, new, is_new)
-        if created or replacement is not None:
-            self.discard_unused([node, *created])
-            local = [new for new in created if new.graph is self.graph]
-            self.queue.extendleft(reversed(local))
-            self.queued.update(local)
+        if replacement is None:
+            for tried in reversed(created):  # nothing has changed, so nothing is visited again
+                if not is_used(tried):
+                    tried.detach()
+            return
+        values = [replacement] if isinstance(replacement, Value) else replacement
+        is_new = set(created).__contains__
+        for old, new in zip(node.outputs, values, strict=True):
+            if new is not None and new is not old:
+                self.replace(old, new, is_new)
+        self.discard_unused([node, *created])
+        local = [new for new in created if new.graph is self.graph]
+        self.queue.extendleft(reversed(local))
+        self.queued.update(local)
 
     def replace(self, old: Value, new: Value, is_new: Callable[[Node | None], bool]) -> None:
         new.origin = new.origin or old.origin
