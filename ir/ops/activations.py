@@ -157,19 +157,13 @@ def softmax(b: Builder, x: Value, *, axis: int) -> Value:
     return b.cast(powers / b.ReduceSum(powers, [axis]), x.dtype)
 
 
-@kernel("LogSoftmax", widens=True)
-def log_softmax_kernel(x: Array, *, axis: int) -> Array:
-    """The largest term is exactly 1. Kept out of the sum, it cannot swallow the small ones."""
-    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    is_largest = shifted == 0
-    others = np.where(is_largest, 0, np.exp(shifted)).sum(axis, keepdims=True)
-    return shifted - np.log1p(others + (is_largest.sum(axis, x.dtype, keepdims=True) - 1))
-
-
 @decomposition("LogSoftmax")
 def log_softmax(b: Builder, x: Value, *, axis: int) -> Value:
+    """The largest term is exactly 1. Taken off before the sum, it cannot swallow the small ones."""
     shifted = _below_maximum(b, x, axis)
-    return b.cast(shifted - b.Log(b.ReduceSum(b.Exp(shifted), [axis])), x.dtype)
+    largest = b.cast(b.Equal(shifted, 0), shifted.dtype)
+    excess = b.ReduceSum(b.Exp(shifted) - largest, [axis]) + (b.ReduceSum(largest, [axis]) - 1)
+    return b.cast(shifted - b.Log1p(excess), x.dtype)
 
 
 def _below_maximum(b: Builder, x: Value, axis: int) -> Value:

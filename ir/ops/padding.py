@@ -64,7 +64,12 @@ def blank(dtype: DType) -> str | int:
 def pad_by_gathering(
     b: Builder, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str
 ) -> Value:
-    padded = list(range(x.rank)) if axes is None else axes.require_constant("the axes of Pad").tolist()
+    padded = None if axes is None else axes.ints()
+    if axes is not None and padded is None:  # spread the amounts over all axes
+        amounts = b.Reshape(pads, [2, -1])
+        pads = b.ScatterElements(b.full([2, x.rank], 0, INT64), b.Expand(axes, b.Shape(amounts)), amounts, axis=1)
+        pads = b.Reshape(pads, [-1])
+    padded = list(range(x.rank)) if padded is None else padded
     fill = b.constant(blank(x.dtype), x.dtype) if fill is None else b.reshape(fill, [])
     for index, axis in enumerate(padded):
         before, after = b.Gather(pads, index), b.Gather(pads, index + len(padded))

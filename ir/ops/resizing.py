@@ -30,6 +30,7 @@ _CHOICES = {
         "tf_half_pixel_for_nn",  # of opsets 11 and 12
     ),
 }
+_TIE = 1e-6  # ONNX Runtime takes a coordinate this close to a half for a half
 _FINEST_EXACT_SCALE = 64  # a scale in 64ths multiplies any realistic size without rounding
 
 
@@ -142,7 +143,7 @@ def _nearest(b: Builder, coordinates: Value, nearest_mode: str) -> Value:
         return b.Floor(coordinates) if nearest_mode == "floor" else b.Ceil(coordinates)
     below = b.Floor(coordinates)
     rest = coordinates - below
-    return below + b.cast(rest > 0.5 if nearest_mode == "round_prefer_floor" else rest >= 0.5, FLOAT32)
+    return below + b.cast(rest > 0.5 + _TIE if nearest_mode == "round_prefer_floor" else rest >= 0.5 - _TIE, FLOAT32)
 
 
 def cubic_weights(b: Builder, distances: Value, a: float) -> Value:

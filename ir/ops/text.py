@@ -126,7 +126,7 @@ def frequencies(
     if mode == "IDF":
         counts = np.minimum(counts, 1)
     if mode != "TF" and weights:
-        counts = counts * np.array(weights[: counts.shape[1]], FLOAT32)
+        counts[:, ngram_indexes] *= np.array(weights, FLOAT32)  # they are in the order of the pool
     return counts.reshape(*x.shape[:-1], counts.shape[1])
 
 

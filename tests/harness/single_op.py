@@ -83,12 +83,12 @@ class Draw:
             return np.array(numbers.astype(int).astype(str), object)
         return np.asarray(numbers > 0 if kind == "b" else abs(numbers) if kind == "u" else numbers).astype(dtype)
 
-    def check(self, *inputs, outputs=1, expected=None, tolerance=1e-4, static=(), **attrs):
-        """`expected` stands in where ONNX Runtime lacks the op, or this form of it. `static` inputs stay constants."""
+    def check(self, *inputs, outputs=1, expected=None, tolerance=1e-4, **attrs):
+        """`expected` stands in where ONNX Runtime lacks the op, or this form of it."""
         attrs = {name: attr for name, attr in attrs.items() if attr is not None}
         expected = expected or runtime(self.op, *inputs, outputs=outputs, **attrs)
         for is_dynamic in (False, True):
-            graph, feeds = self._graph(inputs, attrs, outputs, is_dynamic, static)
+            graph, feeds = self._graph(inputs, attrs, outputs, is_dynamic)
             for variant in [graph, decomposed(graph, self.op)] if definition(self.op).kernel else [graph]:
                 for got, want in zip(execute(variant, feeds), expected, strict=True):
                     try:
@@ -97,12 +97,12 @@ class Draw:
                         error.add_note(f"{'as it is' if variant is graph else 'decomposed'}:\n{graph}")
                         raise
 
-    def _graph(self, inputs, attrs, outputs, is_dynamic, static):
+    def _graph(self, inputs, attrs, outputs, is_dynamic):
         feeds = []
 
-        def operand(index, x):
+        def operand(x):
             array = _array(x)
-            if index in static or (isinstance(x, Fixed) and not is_dynamic):
+            if isinstance(x, Fixed) and not is_dynamic:
                 return b.constant(array)
             feeds.append(array)
             is_static = isinstance(x, Fixed) or not is_dynamic
@@ -110,7 +110,7 @@ class Draw:
             return b.input(f"x{len(feeds)}", array.dtype, shape)
 
         with Builder() as b:
-            operands = [None if x is None else operand(index, x) for index, x in enumerate(inputs)]
+            operands = [None if x is None else operand(x) for x in inputs]
             for index, result in enumerate(b.emit(self.op, operands, attrs, outputs)):
                 b.output(f"y{index}", result)
         return b.graph, feeds

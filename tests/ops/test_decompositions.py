@@ -8,6 +8,7 @@ from harness.onnx_nodes import assert_same, execute, select
 from harness.single_op import decomposed
 
 HAVE_BOTH = sorted(name for name, op in OPS.loaded().items() if op.kernel and op.decompose and op.schema)
+HAVE_BOTH.remove("DFT")  # its node tests expect one FFT's rounding noise; test_arithmetic holds it instead
 
 
 @pytest.mark.parametrize("op", HAVE_BOTH)

@@ -25,6 +25,13 @@ def test_resize_to_nearest(draw):
 
 
 @drawn("Resize")
+def test_resize_breaks_ties_as_onnxruntime(draw):
+    attrs = {"coordinate_transformation_mode": draw.choice("asymmetric", "half_pixel", "align_corners")}
+    attrs["nearest_mode"] = draw.choice("round_prefer_floor", "round_prefer_ceil")
+    draw.check(np.arange(draw.integer(2, 40), dtype="f4"), None, None, Fixed([2 * draw.integer(1, 20)]), **attrs)
+
+
+@drawn("Resize")
 def test_resize_by_interpolation(draw):
     mode = draw.choice("linear", "cubic")
     attrs = {"coordinate_transformation_mode": draw.choice(*TRANSFORMATIONS), "antialias": draw.flag()}

@@ -88,6 +88,23 @@ def test_pool_with_an_explicit_output_size(mode, size, expected):
     Draw("SizedPool", 0).check(x, expected=[np.float32([[expected]])], mode=mode, output_size=[size], **attrs)
 
 
+@drawn("SizedPool")
+def test_pool_told_the_size_that_ceil_mode_gives(draw):
+    attrs, sizes = window(draw, draw.integer(1, 3), auto_pads=())
+    x, mode = draw.floats(2, 2, *sizes), draw.choice("max", "average", "average_no_padding")
+    op, counting = ("MaxPool", {}) if mode == "max" else ("AveragePool", {"count_include_pad": mode == "average"})
+    (y,) = runtime(op, x, ceil_mode=1, **attrs, **counting)
+    draw.check(x, expected=[y], mode=mode, output_size=y.shape[2:], **attrs)
+
+
+@drawn("MaxPool", "AveragePool", "LpPool", "Conv")
+def test_window_over_an_empty_batch(draw):
+    attrs, sizes = window(draw, draw.integer(1, 3))
+    x, weights = draw.floats(1, 2, *sizes), [draw.floats(2, 1, *attrs["kernel_shape"])] * (draw.op == "Conv")
+    attrs |= {"group": 2} if weights else {}
+    draw.check(x[:0], *weights, expected=[runtime(draw.op, x, *weights, **attrs)[0][:0]], **attrs)
+
+
 @drawn("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def test_global_pool(draw):
     p = draw.integer(1, 3) if draw.op == "GlobalLpPool" else None
