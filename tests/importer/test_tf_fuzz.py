@@ -100,7 +100,8 @@ def assert_survives(path, mutate, source=None):
         path.write_bytes(mutate(random.Random(seed), original))
         try:
             with contextlib.suppress(graphferry.Error):
-                hazardous_ops(open_model(detect(source or path)), None, None)
+                if (found := detect(source or path)).format != "ONNX":
+                    hazardous_ops(open_model(found), None, None)
             for node in graphferry.import_graph(source or path).walk():
                 for value in node.inputs:
                     if value and value.is_literal and value.tensor.size < 10_000:

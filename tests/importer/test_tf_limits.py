@@ -49,7 +49,7 @@ def nested_branches(depth):
 
     levels = [function(f"f{i}", branch("n", i + 1, "a", "node_def"), result="n:output:0") for i in range(depth)]
     ends = [function(name, result="a") for name in ("same", f"f{depth}")]
-    return [placeholder("x", []), branch("y", 0, "x", "node"), library(*levels, *ends)]
+    return [placeholder("x", []), branch("y", 0, "x", "node"), library(*levels, *ends), "versions { producer: 27 }"]
 
 
 PAST_A_LIMIT = {
