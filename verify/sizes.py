@@ -30,14 +30,16 @@ class SizeChooser:
         self._dims = {
             dim for node in nodes for x in node.outputs for dim in x.maybe_shape or () if isinstance(dim, Sym)
         }
-        self._groups = self._group_symbols()
+        # What a branch demands may not matter, but giving two dims one size does no harm.
+        inner = {pair for node in graph.walk() if node.graph is not graph for pair in _equal_dims(node)}
+        self._groups = self._group_symbols(self._equalities | {x for x in inner if int not in map(type, x)})
         self._ladder = [*_LADDER, *itertools.islice(dict.fromkeys(_sizes_that_reshapes_want(nodes)), 8)]
 
-    def _group_symbols(self) -> list[tuple[set[str], int | None]]:
+    def _group_symbols(self, equalities: set[tuple[Dim, Dim]]) -> list[tuple[set[str], int | None]]:
         """The input dims that must be equal, each group with the size that some op fixes it to."""
         groups: dict[Dim, set[Dim]] = {dim: {dim} for shape in self._shapes for dim in shape if isinstance(dim, Sym)}
         fixed: dict[Dim, int] = {}
-        for a, b in sorted(self._equalities, key=str):
+        for a, b in sorted(equalities, key=str):
             if a in groups and b in groups and groups[a] is not groups[b]:
                 merged = groups[a] | groups[b]
                 groups.update(dict.fromkeys(merged, merged))

@@ -1,6 +1,7 @@
 """Finds inputs that the source accepts and that tell something, and records its answers."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ from graphferry.verification.samples import Feeds, Sampler, Style
 from graphferry.verification.sizes import SizeChooser, Sizes, with_ranks
 
 _BATCHES_BY_ROUND = ((3, 2, 1), (1, 2))
-_MOST_SIZES_TRIED = 10
+_MOST_SIZES_TRIED = 24
+_MOST_KNOBS = 4  # numbers that may scale the noise, such as a temperature
 _REPEATS = 3  # runs in which a random output must show itself
 
 
@@ -39,6 +41,7 @@ class TrialFinder:
         self._suspects = _downstream_of_randomness(graph)
         self.rejection: Rejected | None = None  # the source's first complaint
         self.branches = Branches(graph)
+        self.silencers: list[str] = []  # the inputs that were set so as to turn randomness off
 
     def given(self, samples: Iterable[Feeds]) -> list[Trial]:
         try:
@@ -93,7 +96,27 @@ class TrialFinder:
                 best = trial
             if not best.flaws:
                 break
-        return best
+        return self._without_noise(best) if best is not None and best.random else best
+
+    def _without_noise(self, trial: Trial) -> Trial:
+        """A model that draws random numbers often has a small input that turns them off when it is 0."""
+        floats = {name: x for name, x in trial.feeds.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"}
+        knobs = {name: x for name, x in floats.items() if x.size <= _MOST_KNOBS}
+        count = sum(x.size for x in knobs.values())
+        if (
+            isinstance(self._source, ExecutorRunner)
+            or not 0 < count <= _MOST_KNOBS
+            or knobs.keys() == trial.feeds.keys()
+        ):
+            return trial
+        for setting in sorted(itertools.product((1, 0), repeat=count), key=sum, reverse=True)[1:]:
+            numbers = iter(setting)
+            turned = {name: np.fromiter(numbers, x.dtype, x.size).reshape(x.shape) for name, x in knobs.items()}
+            with contextlib.suppress(Rejected):
+                if not (quiet := self._run(trial.feeds | turned)).flaws:
+                    self.silencers = list(knobs)
+                    return quiet
+        return trial
 
     def _run(self, feeds: Feeds) -> Trial:
         expected = dict(zip(self._names, self._source.run(feeds, self._names), strict=True))

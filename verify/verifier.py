@@ -138,6 +138,9 @@ class Verifier:
             names = ", ".join(repr(value.name) for value in self._graph.inputs)
             self._notes.append(f"{source.runtime} rejects every generated sample: {finder.rejection.cause}")
             self._notes.append(f"Give data for {names} with --data samples.npz.")
+        if finder.silencers:
+            listed = ", ".join(map(repr, finder.silencers))
+            self._notes.append(f"The model is random. It was checked with that turned off, by zeros in {listed}.")
         if one_sided := finder.branches.one_sided:
             listed = ", ".join(one_sided[:3]) + f" and {len(one_sided) - 3} more" * (len(one_sided) > 3)
             self._notes.append(f"The check is weak: a branch of {listed} was never taken. Reach it with --data.")

@@ -76,3 +76,9 @@ def test_a_weak_or_impossible_check_says_so(tmp_path, text, weights, verdict, no
     assert report.verdict == verdict
     assert note in str(report)
     assert ("verified" in str(report)) == (verdict == "verified")
+
+
+def test_noise_is_turned_off_where_an_input_allows_it(tmp_path):
+    text = """(float[n, 9] x, float[1] temperature) => (float[n, 9] y) {
+        noise = RandomNormalLike(x)  scaled = Mul(noise, temperature)  y = Add(x, scaled) }"""
+    assert graphferry.convert(saved(tmp_path / "a.onnx", text), tmp_path / "b.onnx").verified
