@@ -6,7 +6,7 @@ from graphferry.exporter.onnx import kernels
 from graphferry.exporter.onnx.dialect import Dialect, op_names, parameters
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT64, DType
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, INT64, UINT8, UINT64, DType
 from graphferry.ir.graph import Node
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
@@ -32,7 +32,7 @@ _HALF_RANGE = 2**63
 def cast_around(b: Builder, node: Node, dialect: Dialect, *, may_round: bool) -> list[Value] | None:
     """With `may_round`, float32 may stand for float64. Integers never lose a bit."""
     form = dialect.form(node)
-    if form is None or node.op in _BOUND_TO_DTYPE:
+    if form is None or form.schema.domain or node.op in _BOUND_TO_DTYPE:
         return None
     slots = list(parameters(node, form))
     if not all(isinstance(value.type, TensorType) for _, value in slots):
@@ -44,7 +44,7 @@ def cast_around(b: Builder, node: Node, dialect: Dialect, *, may_round: bool) ->
         chosen = dict(zip(groups, choice, strict=True))
         changes = [chosen[parameter.variable, value.dtype] for parameter, value in slots]
         binding = tuple((x, kernels.spell(TensorType(to, None))) for (x, _), to in zip(slots, changes, strict=True))
-        if dialect.takes(node.op, form.schema, binding):
+        if dialect.takes(node, form.schema, binding):
             if any(old == FLOAT64 and new == FLOAT32 for (_, old), new in chosen.items()):
                 b.note(f"{node.op} is computed in float32, as ONNX Runtime lacks it for float64: precision is lost.")
             return _retyped(b, node, changes, [value is not None for value in form.inputs])
@@ -74,6 +74,8 @@ def _retyped(b: Builder, node: Node, changes: list[DType], is_written: list[bool
     results_as = list(remaining)
     attrs = node.attrs | {name: results_as[0] for name in _DTYPE_ATTRIBUTES if name in node.attrs}
     results = b.emit(node.op, inputs, attrs, len(node.outputs))
+    if node.op in ("ReduceMax", "ReduceMin") and node.output.dtype == INT16:  # that of no elements is the type's end
+        results = [b.Clip(results[0], dtypes.lowest(INT16), dtypes.highest(INT16))]
     return [_convert(b, node, result, old.dtype) for result, old in zip(results, node.outputs, strict=True)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphferry.exporter.onnx import kernels
-from graphferry.exporter.onnx.runtime_limits import exceeds_kernel
+from graphferry.exporter.onnx.runtime_limits import exceeds_kernel, failing_types
 from graphferry.ir.graph import Node
 from graphferry.ir.schemas import Parameter, Schema
 from graphferry.ir.value import Value
@@ -14,8 +14,6 @@ from graphferry.mappings.onnx_versions.forms import Form, form_at
 # ONNX Runtime has no kernel for these, but expands or fuses them well.
 _EXPANDED = frozenset({"GroupNormalization", "HardSwish", "Mish", "Swish"})
 _HALF, _FLOAT = "tensor(float16)", "tensor(float)"
-# Registered, but they fail when they run.
-_STUBS = {"GRU": "tensor(double)", "LSTM": "tensor(double)"}
 
 Binding = tuple[tuple[Parameter, str], ...]  # the spelt type of each input, then of each output
 
@@ -38,10 +36,12 @@ class Dialect(NamedTuple):
         if form is None:
             return False
         binding = tuple((parameter, kernels.spell(value.type)) for parameter, value in parameters(node, form))
-        return self.takes(node.op, form.schema, binding)
+        return self.takes(node, form.schema, binding)
 
-    def takes(self, op: str, schema: Schema, binding: Binding) -> bool:
-        return _takes(op, schema, binding, self.heeds_runtime)
+    def takes(self, node: Node, schema: Schema, binding: Binding) -> bool:
+        if self.heeds_runtime and (failing := failing_types(node)) and binding[0][1] in failing:
+            return False
+        return _takes(node.op, schema, binding, self.heeds_runtime)
 
 
 def op_names(text: str) -> frozenset[str]:
@@ -65,8 +65,6 @@ def _takes(op: str, schema: Schema, binding: Binding, heeds_runtime: bool) -> bo
         return True
     if op in _EXPANDED and not kernels.has_any_kernel(op, schema.since):
         return set(types.values()) <= {_HALF, _FLOAT}
-    if _STUBS.get(op) in types.values():
-        return False
     if kernels.has_kernel(op, schema.since, types):
         return True
     # ONNX Runtime itself computes float16 in float32, and a GPU then keeps the narrow type.

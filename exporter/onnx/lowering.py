@@ -13,6 +13,7 @@ from graphferry.ir.passes.duplicates import merge_duplicates
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.rewriter import Replacement, apply, rewrite
 from graphferry.ir.registry import definition
+from graphferry.ir.types import OptionalType
 from graphferry.mappings.onnx_versions.downgrades import DOWNGRADES
 from graphferry.mappings.onnx_versions.forms import form_at
 
@@ -24,8 +25,10 @@ _COSTLY = frozenset({"Conv", "ConvTranspose", "DeformConv"})
 
 def lower(graph: Graph, dialect: Dialect, *, tidies: bool) -> Blockers:
     stuck: Blockers = {}
-    has_changed = _legalize(graph, dialect, stuck)
-    if dialect.heeds_runtime and not stuck and guard_against_faults(graph):
+    # What an ONNX source says as it stands keeps its speed, and the behaviour that its author saw.
+    trusted = set(graph.walk()) if "onnx" in graph.metadata else set()
+    has_changed = _match_optionals(graph) | _legalize(graph, dialect, stuck)
+    if dialect.heeds_runtime and not stuck and guard_against_faults(graph, trusted):
         _legalize(graph, dialect, stuck)
         has_changed = True
     if has_changed and tidies:
@@ -79,6 +82,19 @@ def _decompose(b: Builder, node: Node, dialect: Dialect) -> Replacement:
 
 # To do without a node, from the cheapest and most exact.
 _WAYS = (_downgrade, _cast_exactly, _substitute, _decompose, functools.partial(cast_around, may_round=True))
+
+
+def _match_optionals(graph: Graph) -> bool:
+    """A subgraph must return an optional wherever its node gives one. Tells whether any did not."""
+    has_changed = False
+    for node in graph.walk():
+        for part in node.subgraphs if node.op in ("If", "Loop") else ():
+            for at, output in enumerate(node.outputs, len(part.outputs) - len(node.outputs)):
+                result = part.sink.input(at)
+                if isinstance(output.type, OptionalType) and not isinstance(result.type, OptionalType):
+                    part.sink.inputs[at] = Builder(part).Optional(result)
+                    has_changed = True
+    return has_changed
 
 
 def _separate_results(graph: Graph) -> bool:

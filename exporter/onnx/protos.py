@@ -33,7 +33,8 @@ class GraphWriter:
         """Add the nodes and constants of `graph`. Its interface has names already."""
         names, nodes = self._names, graph.nodes
         names.update((result, names[output]) for result, output in zip(graph.results, graph.outputs, strict=True))
-        for node in nodes:  # first, so that no made-up name takes one of the source's
+        # First, so that no made-up name takes one of the source's. Of a value and its correction, the later is meant.
+        for node in reversed(nodes):
             for value in node.outputs:
                 if value.origin and value not in names:
                     names[value] = self._value_names.claim(value.origin)
@@ -62,7 +63,8 @@ class GraphWriter:
             for at, capture in enumerate(captures, len(node.operands)):
                 self._names[capture] = self._name(node.input(at), graph_proto, node.graph)
         for key in sorted(form.attrs):
-            if key not in schema.defaults or form.attrs[key] != schema.defaults[key]:
+            # repr tells 0.0 from -0.0
+            if key not in schema.defaults or repr(form.attrs[key]) != repr(schema.defaults[key]):
                 self._add_attribute(proto, schema, key, form.attrs[key])
 
     def _add_attribute(self, node: onnx.NodeProto, schema: Schema, name: str, content: Any) -> None:

@@ -1,5 +1,165 @@
-from graphferry.ir.graph import Graph
+"""Guards for the nodes that ONNX Runtime runs, and gets wrong. Each holds back where the fault cannot show."""
+
+import functools
+from collections.abc import Container
+
+import numpy as np
+
+from graphferry.exporter.onnx.exact_integers import power_by_squaring, product_along
+from graphferry.ir import dims, dtypes
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import BOOL, INT64, STRING
+from graphferry.ir.graph import Graph, Node
+from graphferry.ir.ops.reductions import reduced_axes
+from graphferry.ir.passes.rewriter import Replacement, Rules, rewrite
+from graphferry.ir.value import Value
+from graphferry.mappings.onnx_versions.downgrades import reduce_axis_by_axis
+
+_GUARDS = Rules("guard against ONNX Runtime's faults")
+# Each element of their result is an element of their first input.
+_MOVERS = ("Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+_FARTHEST_LOOK = 8  # nodes
 
 
-def guard_against_faults(graph: Graph) -> bool:
-    return False
+def guard_against_faults(graph: Graph, trusted: Container[Node]) -> bool:
+    """Tells whether the graph changed. `trusted` nodes stay as they are."""
+    suspects = {node for node in graph.walk() if node.op in _GUARDS and node not in trusted}
+    guarded = []
+
+    def guard(b: Builder, node: Node) -> Replacement:
+        if node not in suspects:
+            return None
+        suspects.remove(node)
+        if replacement := _GUARDS(b, node):
+            guarded.append(node)
+        return replacement
+
+    if suspects:
+        rewrite(graph, _GUARDS.name, guard)
+    return bool(guarded)
+
+
+def _bits(x: Value, reach: int = _FARTHEST_LOOK) -> int | None:
+    """How wide the integers are that `x` was made from; 0 for sizes. None if it may hold fractions or NaN."""
+    node = x.producer
+    if x.symbolic is not None and all(map(dims.is_from_sizes, x.symbolic.flat)):
+        return 0
+    if node is not None and node.op in ("Shape", "Size"):
+        return 0
+    own = 8 * x.dtype.itemsize if x.dtype.kind in "biu" else None
+    if node is None or not reach or node.op not in ("Cast", *_MOVERS):
+        return own
+    return min((bits for bits in (own, _bits(node.input(0), reach - 1)) if bits is not None), default=None)
+
+
+@_GUARDS.rule("ReduceMax", "ReduceMin")
+def keep_nan(b: Builder, node: Node) -> Replacement:
+    """They skip NaN. The sum of magnitudes does not, and otherwise bounds the result."""
+    if _bits(node.input(0)) is not None:
+        return None
+    (bound,) = b.emit("ReduceL1", node.inputs, node.attrs)
+    return b.Min(node.output, bound) if node.op == "ReduceMax" else b.Max(node.output, -bound)
+
+
+@_GUARDS.rule("ReduceMean")
+def mean_of_nothing(b: Builder, node: Node) -> Replacement:
+    """It is NaN, not 0."""
+    x = node.input(0)
+    if not dtypes.is_float(x.dtype):
+        return None
+    if x.maybe_shape is not None:
+        axes = reduced_axes(x, node.optional_input(1), node.attrs["noop_with_empty_axes"])
+        if all(dims.is_nonnegative(x.shape[axis] - 1) for axis in (range(x.rank) if axes is None else axes)):
+            return None
+    return node.output / b.cast(b.cast(b.Size(x), BOOL), x.dtype)
+
+
+@_GUARDS.rule("ReduceSum")
+def exact_sum(b: Builder, node: Node) -> Replacement:
+    """Integers are added as float64, which rounds past 2**53, and the sum saturates rather than wraps."""
+    x, *axes = node.input(0), *node.inputs[1:]
+    if not dtypes.is_integer(x.dtype) or (_bits(x) or 0) <= 4 * x.dtype.itemsize:
+        return None
+
+    def total(part: Value) -> Value:
+        return b.ReduceSum(part, *axes, **node.attrs)
+
+    if x.dtype != INT64:
+        return b.cast(total(b.cast(x, INT64)), x.dtype)
+    high = x / 2**32
+    return total(high) * 2**32 + total(x - high * 2**32)
+
+
+@_GUARDS.rule("ReduceProd")
+def exact_product(b: Builder, node: Node) -> Replacement:
+    """As for sums."""
+    x = node.input(0)
+    if not dtypes.is_integer(x.dtype) or _bits(x) == 0:
+        return None
+    axes = reduced_axes(x, node.optional_input(1), node.attrs["noop_with_empty_axes"])
+    if axes is None:
+        return reduce_axis_by_axis(b, node, functools.partial(product_along, b))
+    y = functools.reduce(functools.partial(product_along, b), axes, x)
+    return y if node.attrs["keepdims"] or not axes else b.Squeeze(y, axes)
+
+
+@_GUARDS.rule("Pow")
+def exact_power(b: Builder, node: Node) -> Replacement:
+    """As for sums."""
+    base, exponent = node.input(0), node.input(1)
+    return power_by_squaring(b, base, exponent) if base.dtype.kind == exponent.dtype.kind == "i" else None
+
+
+@_GUARDS.rule("Gather")
+def gather_whole_rows_of_strings(b: Builder, node: Node) -> Replacement:
+    """Of each slice, only the first string is copied."""
+    x, axis = node.input(0), node.attrs["axis"]
+    if x.dtype != STRING or axis == -1 or (x.maybe_shape and all(size == 1 for size in x.shape[axis:][1:])):
+        return None
+    positions = b.reshape(b.arange(b.Size(x)), b.Shape(x))
+    return b.Gather(b.Reshape(x, [-1]), b.Gather(positions, node.input(1), axis=axis))
+
+
+@_GUARDS.rule("ScatterND")
+def scatter_in_order(b: Builder, node: Node) -> Replacement:
+    """Threads race for a repeated index. ScatterElements gives each element to one thread."""
+    x, indices, updates = map(node.input, range(3))
+    if _are_distinct(indices):
+        return None
+    if None not in (x.maybe_shape, indices.maybe_shape) and indices.shape[1:] == (1,):
+        rows = b.Reshape(indices, [-1] + [1] * (x.rank - 1))
+        return b.ScatterElements(x, b.Expand(rows, b.Shape(updates)) if x.rank > 1 else rows, updates, **node.attrs)
+    shape, depth = b.Shape(x), b.dim(indices, -1)
+    indexed = b.narrow(shape, 0, 0, depth)
+    height, width = b.ReduceProd(indexed), b.ReduceProd(b.narrow(shape, 0, depth))
+    count = b.ReduceProd(b.narrow(b.Shape(indices), 0, 0, -1))
+    # A leading axis of size 1 admits tuples of no index.
+    numbers = b.reshape(b.arange(b.Squeeze(height, [0])), [1, indexed])
+    rows = b.GatherND(numbers, b.Concat(b.full([count, 1], 0, INT64), b.reshape(indices, [count, depth]), axis=1))
+    spread = b.Expand(b.reshape(rows, [count, 1]), [count, width])
+    table = b.ScatterElements(b.reshape(x, [height, width]), spread, b.reshape(updates, [count, width]), **node.attrs)
+    return b.reshape(table, shape)
+
+
+def _are_distinct(indices: Value) -> bool:
+    if indices.maybe_shape is not None and dims.product(indices.shape[:-1]) in (0, 1):
+        return True
+    known = indices.constant()
+    if known is None or not known.size or (known < 0).any():
+        return False
+    tuples = known.reshape(-1, known.shape[-1])
+    return len(np.unique(tuples, axis=0)) == len(tuples)
+
+
+@_GUARDS.rule("Unique")
+def unique_with_nan(b: Builder, node: Node) -> Replacement:
+    """NaN counts as equal to any number that it is compared with, so each element gets a key that is never NaN."""
+    x = node.input(0)
+    if not dtypes.is_float(x.dtype) or _bits(x) is not None or "axis" in node.attrs:
+        return None
+    flat = b.Reshape(x, [-1])
+    is_nan = b.IsNaN(flat)
+    _, _, ranks = b.many("Unique", b.Where(is_nan, 0, flat), outputs=3)
+    keys = b.Where(is_nan, b.Size(flat), ranks)
+    _, first, *others = b.many("Unique", keys, sorted=node.attrs["sorted"], outputs=max(len(node.outputs), 2))
+    return [b.Gather(flat, first), first, *others][: len(node.outputs)]

@@ -1,4 +1,4 @@
-"""Nodes that ONNX allows and that ONNX Runtime's kernels reject, whatever their dtypes. They are decomposed."""
+"""Nodes that ONNX allows, and that the kernels which ONNX Runtime lists for them reject or miscompute."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,25 @@ from graphferry.ir.ops.windows import windows_of
 
 Limit = Callable[[Node], bool]
 _LIMITS: dict[str, list[Limit]] = {}
+
+
+_HALVES = ("tensor(float16)", "tensor(bfloat16)")
+_FAILING_TYPES = {
+    "Einsum": ("tensor(int32)", "tensor(int64)"),  # summed as floats
+    "GRU": ("tensor(double)",),
+    "LSTM": ("tensor(double)",),
+    "MatMul": ("tensor(uint32)", "tensor(uint64)"),  # when empty
+    "ReduceMax": ("tensor(bool)",),  # when empty
+    "ReduceMin": ("tensor(bool)",),
+    "Sign": _HALVES,  # NaN gives 0
+}
+
+
+def failing_types(node: Node) -> tuple[str, ...]:
+    """Of the node's first input."""
+    if node.op in ("ScatterElements", "ScatterND") and node.attrs["reduction"] != "none":
+        return (*_HALVES, "tensor(bool)")
+    return _FAILING_TYPES.get(node.op, ())
 
 
 def exceeds_kernel(node: Node) -> bool:

@@ -5,6 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
+from graphferry.exporter.onnx.exact_integers import power_by_squaring
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, UINT64
@@ -67,3 +68,13 @@ def normal_by_box_muller(b: Builder, node: Node) -> Value:
     draws = b.RandomUniformLike(pairs, seed=node.attrs.get("seed"))
     normal = b.Sqrt(-2 * b.Log(1 - b.Gather(draws, 0))) * b.Cos(2 * math.pi * b.Gather(draws, 1))
     return b.cast(normal * node.attrs["scale"] + node.attrs["mean"], dtype)
+
+
+@SUBSTITUTES.rule("Pow")
+def power_of_uint64(b: Builder, node: Node) -> Replacement:
+    base, exponent = node.input(0), node.input(1)
+    if UINT64 not in (base.dtype, exponent.dtype):
+        return None
+    if dtypes.is_integer(base.dtype) and dtypes.is_integer(exponent.dtype):
+        return power_by_squaring(b, base, exponent)
+    return b.cast(b.Pow(b.cast(base, FLOAT64), b.cast(exponent, FLOAT64)), base.dtype)

@@ -33,6 +33,9 @@ class Rules:
 
         return decorate
 
+    def __contains__(self, op: str) -> bool:
+        return op in self._by_op
+
     def __call__(self, b: Builder, node: Node) -> Replacement:
         for function in self._by_op.get(node.op) or self._by_op.get(ANY_OP, []):
             try:

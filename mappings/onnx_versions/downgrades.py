@@ -40,8 +40,12 @@ def reshape_with_zeros(b: Builder, node: Node) -> Value:
 
 
 @DOWNGRADES.rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd")
-def reduce_axis_by_axis(b: Builder, node: Node) -> Value:
-    """For axes that only a run can tell."""
+def reduce_with_fed_axes(b: Builder, node: Node) -> Value:
+    return reduce_axis_by_axis(b, node, lambda x, axis: b.many(node.op, x, [axis])[0])
+
+
+def reduce_axis_by_axis(b: Builder, node: Node, reduce: Callable[[Value, int], Value]) -> Value:
+    """For axes that only a run can tell. `reduce` keeps its axis."""
     x, given = node.input(0), node.optional_input(1)
     if given is None or given.ints() == []:
         return x
@@ -54,8 +58,12 @@ def reduce_axis_by_axis(b: Builder, node: Node) -> Value:
         y = y / b.cast(b.ReduceProd(b.Gather(b.Shape(x), axes), keepdims=0), x.dtype)
     for axis in range(0 if is_mean else x.rank):
         is_chosen = b.ReduceSum(b.cast(b.Equal(axes, axis), INT64), keepdims=0) > 0
-        (y,) = b.if_(is_chosen, functools.partial(b.many, node.op, y, [axis]), functools.partial(list, [y]))
+        y = _reduced_if(b, is_chosen, y, functools.partial(reduce, y, axis))
     return y if node.attrs["keepdims"] else b.reshape(y, _sizes_except(b, x, axes))
+
+
+def _reduced_if(b: Builder, is_chosen: Value, x: Value, reduce: Callable[[], Value]) -> Value:
+    return b.if_(is_chosen, lambda: [reduce()], lambda: [x])[0]
 
 
 def _sizes_except(b: Builder, x: Value, axes: Value) -> Value:

@@ -1,7 +1,10 @@
 """How an older opset spells a node, where it has the same op with other inputs or attributes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import onnx
 
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.windows import windows_of
@@ -21,6 +24,7 @@ class Form(NamedTuple):
 Respelling = Callable[[Node, Form], bool]
 _RESPELLINGS: dict[str, list[tuple[int, Respelling]]] = {}
 
+_ML = "ai.onnx.ml"
 # The opset that added a choice to an attribute.
 _NEWER_CHOICES = {
     ("Pad", "mode"): {"wrap": 19},
@@ -35,6 +39,8 @@ def form_at(node: Node, opset: int) -> Form | None:
     newest, schema = definition(node.op).schema, schema_of(node.op, opset)
     if newest is None or schema is None:
         return None
+    if schema.domain == _ML:
+        return Form(_ml_schema(node, schema), node.operands, node.attrs)
     if schema.since == newest.since:
         return Form(schema, node.operands, node.attrs)
     form = Form(schema, list(node.operands), dict(node.attrs))
@@ -49,6 +55,21 @@ def form_at(node: Node, opset: int) -> Form | None:
             return None
     fits = schema.fewest_inputs <= len(form.inputs) <= schema.most_inputs and len(node.outputs) <= schema.most_outputs
     return form if fits else None
+
+
+def _ml_schema(node: Node, newest: Schema) -> Schema:
+    """Version 5 withdraws the two older tree ensembles, and more runtimes have LabelEncoder's version 2 than its 4."""
+    if node.op in ("TreeEnsembleClassifier", "TreeEnsembleRegressor"):
+        return _ml_schema_at(node.op, 3)
+    if node.op == "LabelEncoder" and "keys_floats" not in node.attrs:  # a key that is NaN matches differently
+        older = _ml_schema_at(node.op, 2)
+        return older if node.attrs.keys() <= older.attributes else newest
+    return newest
+
+
+@functools.cache
+def _ml_schema_at(op: str, version: int) -> Schema:
+    return Schema(onnx.defs.get_schema(op, version, _ML))
 
 
 def _before(opset: int, *ops: str) -> Callable[[Respelling], Respelling]:
