@@ -85,6 +85,7 @@ def _is_hazard(node: Node) -> bool:
 
 
 def _reads_own(node: Node, setup: dict[str, Node], model: Model) -> bool:
+    _ = node.attrs  # decoding them checks the number of inputs
     if node.op == "RestoreV2":
         fed = parse_ref(model.meta.saver_def.filename_tensor_name)
         return model.checkpoint is not None and _copied_from(node.inputs[0], setup) == fed[0]

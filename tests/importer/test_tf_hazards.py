@@ -99,3 +99,11 @@ def test_the_restore_and_init_graphs_count(own_copy, edit, op):
     edit(proto.meta_graphs[0])
     (own_copy / "saved_model.pb").write_bytes(proto.SerializeToString())
     assert hazards(own_copy) == [op]
+
+
+def test_a_restore_op_without_inputs(own_copy):
+    proto = schemas.parse("SavedModel", (own_copy / "saved_model.pb").read_bytes())
+    del function_with(proto.meta_graphs[0], "RestoreV2")[1].input[:]
+    (own_copy / "saved_model.pb").write_bytes(proto.SerializeToString())
+    with pytest.raises(graphferry.Error, match="wrong input count"):
+        hazards(own_copy)
