@@ -24,7 +24,7 @@ DEEPEST_CALL = 48  # functions and subgraphs together
 FunctionKey = tuple[str, str, str]  # domain, name, overload
 _RAW = "onnx.TensorProto.raw_data"
 _SAME_AS_RAW = ("onnx.TensorProto.float_data", "onnx.TensorProto.double_data")  # byte for byte, once packed
-_FIELDS = {
+_FIELDS: dict[int, str] = {
     AttributeProto.FLOAT: "f",
     AttributeProto.INT: "i",
     AttributeProto.STRING: "s",

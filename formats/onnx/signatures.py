@@ -20,4 +20,4 @@ def signature_of(op: str, domain: str, version: int) -> Signature | None:
     if not onnx.defs.has(op, version, domain):
         return None
     source = onnx.defs.get_schema(op, version, domain)
-    return Signature(Schema(source), {name: int(attr.type) for name, attr in source.attributes.items()})
+    return Signature(Schema(source), {name: attr.type.value for name, attr in source.attributes.items()})

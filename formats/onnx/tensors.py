@@ -1,6 +1,7 @@
 """TensorProto to lazy tensors, and arrays to the bytes that ONNX stores."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -18,16 +19,25 @@ from graphferry.ir.tensors import Tensor
 
 _HIGHEST_RANK = 64  # NumPy's
 _MOST_OPEN_FILES = 64  # PyTorch writes a file for each tensor, more than a process may hold open
-_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2, "float6_e2m3fn": 6, "float6_e3m2fn": 6}
+_BITS_BY_NAME = {
+    "int4": 4,
+    "uint4": 4,
+    "float4_e2m1fn": 4,
+    "int2": 2,
+    "uint2": 2,
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+}
+_BITS = {dtype: _BITS_BY_NAME[dtype.name] for dtype in dtypes.ALL if dtype.name in _BITS_BY_NAME}
 
 
 def stored_size(dtype: DType, count: int) -> int:
     """The bytes that `count` elements take in `raw_data`, where narrow types are packed."""
-    return -(-count * _BITS.get(dtype.name, 8 * dtype.itemsize) // 8)
+    return -(-count * _BITS.get(dtype, 8 * dtype.itemsize) // 8)
 
 
 def stored_bytes(array: Array) -> memoryview:
-    if array.dtype.name in _BITS:
+    if array.dtype in _BITS:
         return memoryview(onnx.numpy_helper.from_array(array).raw_data)
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
@@ -116,14 +126,14 @@ def text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
-def _shape(sizes: list[int], name: str) -> tuple[int, ...]:
+def _shape(sizes: Sequence[int], name: str) -> tuple[int, ...]:
     if len(sizes) > _HIGHEST_RANK or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) >= 2**59:
         raise InvalidModel(f"the tensor {name!r} has an impossible shape, {sizes[:_HIGHEST_RANK]}")
     return tuple(sizes)
 
 
 def _from_bytes(data: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
-    if dtype.name in _BITS:
+    if dtype in _BITS:
         return onnx.numpy_helper.to_array(
             onnx.TensorProto(dims=shape, data_type=dtypes.to_onnx(dtype), raw_data=data.tobytes())
         )

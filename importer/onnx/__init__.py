@@ -39,7 +39,7 @@ def import_onnx(
     except Error as error:
         error.locate(file=path)
         raise
-    graph.source = path and str(path)
+    graph.source = None if path is None else str(path)
     graph.name = text(model.proto.graph.name) or graph.name
     graph.metadata["onnx"] = _metadata(model, graph)
     return graph
@@ -57,8 +57,8 @@ def _import(model: ModelRecord, inputs: Sequence[str] | None, outputs: Sequence[
     plan = planner.between(record, set(inputs or ()), wanted)
     for name, reader in plan.sources.items():
         if name not in known:
-            what = "dangling input" if reader else "dangling output"
-            raise InvalidModel(f"{what}: nothing in the graph is called {name!r}", node=reader and str(reader.origin))
+            what, node = ("dangling input", str(reader.origin)) if reader else ("dangling output", None)
+            raise InvalidModel(f"{what}: nothing in the graph is called {name!r}", node=node)
     size = survey(model, plan.nodes, planner)
     kept = [name for name in record.inputs if name in plan.sources or not (inputs or outputs)]
     names = list(dict.fromkeys((*(inputs or ()), *kept)))

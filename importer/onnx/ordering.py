@@ -57,6 +57,8 @@ def producers_in(graph: GraphRecord) -> dict[str, NodeRecord | None]:
     computed = ((name, node) for node in graph.nodes for name in node.outputs if name)
     for name, node in (*((name, None) for name in graph.inputs), *computed):
         if name in producers:
-            raise InvalidModel(f"duplicate name: two tensors are called {name!r}", node=node and str(node.origin))
+            raise InvalidModel(
+                f"duplicate name: two tensors are called {name!r}", node=str(node.origin) if node else None
+            )
         producers[name] = node
     return producers

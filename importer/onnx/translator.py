@@ -23,7 +23,7 @@ from graphferry.mappings.onnx_runtime.registry import runtime_op_for
 from graphferry.mappings.onnx_versions.registry import Subgraph, upgrade_for
 
 # The body of a loop is traced until its types settle, so the work can double with each level of nesting.
-_MOST_TRACES, _SPARE_NODES = 64, 10_000
+_MOST_TRACES, _SPARE_NODES = 32, 5_000
 
 
 class Scope(NamedTuple):
@@ -131,7 +131,11 @@ class Translator:
         def declared() -> list[Type]:
             return [restrict(read_type(content.declared[name].type), set()) for name in content.inputs]
 
-        return Subgraph(trace, declared)
+        def declared_rank(index: int) -> int:
+            names = content.inputs[index : index + 1]
+            return sum(len(content.declared[name].type.tensor_type.shape.dim) for name in names)
+
+        return Subgraph(trace, declared, declared_rank)
 
     def _call(self, node: NodeRecord, inputs: list[Value | None], scope: Scope) -> Sequence[Value | None]:
         graph, opsets, defaults = self.model.functions[node.function_key]

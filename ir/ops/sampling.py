@@ -1,4 +1,4 @@
-"""Random numbers. They follow each op's distribution; no two runtimes draw the same ones from a seed."""
+"""Random numbers. They follow each op's distribution; ONNX Runtime and TensorFlow draw others from a seed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,10 @@ from graphferry.ir.types import Ints, TensorType
 from graphferry.ir.value import Value
 
 
-def generator(seed: float | None) -> np.random.Generator:
+def generator(seed: float | None) -> np.random.Generator | np.random.RandomState:
+    """A whole seed gives the stream of ONNX's reference implementation, so that seeded results can be compared."""
+    if seed is not None and float(seed).is_integer() and 0 <= seed < 2**32:
+        return np.random.RandomState(int(seed))
     return np.random.default_rng(None if seed is None else int(np.float64(seed).view(np.uint64)))
 
 

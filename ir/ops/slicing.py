@@ -55,7 +55,7 @@ def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | Non
 def _position(size: Dim, index: Dim) -> Dim | None:
     if isinstance(index, int) and abs(index) >= FAR:
         return size if index > 0 else 0
-    if dims.is_nonnegative(index):
+    if index == size or dims.is_nonnegative(index):
         return dims.minimum(index, size)
     return dims.maximum(size + index, 0) if isinstance(index, int) else None
 

@@ -151,7 +151,7 @@ def fused_conv(
         return b.Clip(y, *activation_params)
     if not activation:
         return y
-    return b.many(activation, y, **dict(zip(_parameters_of(activation), activation_params, strict=False)))[0]
+    return b.emit(activation, [y], dict(zip(_parameters_of(activation), activation_params, strict=False)))[0]
 
 
 @runtime_op("FusedGemm")

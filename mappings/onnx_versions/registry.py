@@ -20,6 +20,7 @@ class Subgraph(NamedTuple):
 
     trace: Callable[..., list[Value]]  # adds its nodes to the graph being built
     declared: Callable[[], list[Type]]  # the types that it declares for its inputs
+    declared_rank: Callable[[int], int]  # of one input; 0 where none is declared
 
     def body(self, b: Builder, parameters: Sequence[Type]) -> Body:
         return b.subgraph(parameters, self.trace)

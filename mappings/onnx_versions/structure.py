@@ -33,7 +33,18 @@ def if_(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Sub
 def loop(
     b: Builder, trips: Value | None = None, condition: Value | None = None, *initial: Value, body: Subgraph
 ) -> list[Value]:
-    return b.loop(trips, condition, initial, body.trace)
+    """Some exporters declare the turn and the condition as vectors of one element, and runtimes oblige."""
+
+    def step(*arguments: Value) -> list[Value]:
+        counters = [b.Unsqueeze(x, [0]) if body.declared_rank(at) else x for at, x in enumerate(arguments[:2])]
+        again, *results = body.trace(*counters, *arguments[2:])
+        return [_scalar(b, again), *results]
+
+    return b.loop(trips and _scalar(b, trips), condition and _scalar(b, condition), initial, step)
+
+
+def _scalar(b: Builder, x: Value) -> Value:
+    return b.Reshape(x, b.constant([], INT64)) if x.maybe_shape else x
 
 
 @upgrade("Scan")
