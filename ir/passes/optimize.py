@@ -9,6 +9,7 @@ from graphferry.ir.passes.duplicates import merge_duplicates
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.linear_fusions import LINEAR_FUSIONS
 from graphferry.ir.passes.normalization_fusions import NORMALIZATION_FUSIONS
+from graphferry.ir.passes.recurrent_loops import recover_recurrent_ops
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply
 from graphferry.ir.passes.shape_arithmetic import rebuild_shapes
 from graphferry.ir.passes.simplify import SIMPLIFY
@@ -41,5 +42,7 @@ def optimize(graph: Graph, *for_target: Rules) -> None:
         apply(graph, FOLDING, SIMPLIFY, *formulas)
     rebuild_shapes(graph)
     sink_transposes(graph)
+    if "Loop" in ops:
+        recover_recurrent_ops(graph)
     apply(graph, *for_target, FOLDING, SIMPLIFY, LINEAR_FUSIONS, CONTROL_FLOW)
     merge_duplicates(graph)

@@ -164,3 +164,11 @@ def keep_batch_dims_in_matmul(b: Builder, node: Node) -> Replacement:
     x, weight = flatten.input(0), product.input(1)
     fits = x.rank > 0 and x.shape[-1] == weight.shape[0] and node.output.shape == (*x.shape[:-1], weight.shape[1])
     return b.MatMul(x, weight) if fits else None
+
+
+@SIMPLIFY.rule("Gather")
+def take_only_row(b: Builder, node: Node) -> Replacement:
+    inner, index = node.input(0).produced_by("Unsqueeze"), node.input(1)
+    if inner is None or index.maybe_shape != () or index.ints() not in ([0], [-1]):
+        return None
+    return inner.input(0) if inner.input(1).ints() == [node.attrs["axis"]] else None

@@ -1,0 +1,201 @@
+"""Replaces a loop around an LSTM, GRU or RNN cell by the op itself.
+
+A mask may have holes, which lengths cannot express. So the steps that it keeps are moved to the front of each
+sequence, and the outputs are moved back.
+"""
+
+from typing import NamedTuple
+
+from graphferry.ir import dims
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import FLOAT32, INT32, INT64
+from graphferry.ir.graph import Body, Graph, Node
+from graphferry.ir.ops.control import runs_every_turn
+from graphferry.ir.passes.affine_forms import NoMatch
+from graphferry.ir.passes.cell_patterns import Cell, find_cell
+from graphferry.ir.passes.directions import FLIPS, join_directions, unflipped
+from graphferry.ir.passes.duplicates import merge_duplicates
+from graphferry.ir.passes.rewriter import Replacement, Rules, apply
+from graphferry.ir.passes.simplify import SIMPLIFY
+from graphferry.ir.value import Value
+
+_LOOPS = Rules("recover recurrent ops")
+_LARGEST_BODY = 120  # nodes; no cell needs more, and reading one recurses
+
+
+class _Live(NamedTuple):
+    """Which sequences a turn advances: those that `outer`, a mask or the lengths, allows."""
+
+    outer: Value
+    is_lengths: bool
+
+
+class _Step(NamedTuple):
+    """A result of the body: `new`, but `otherwise` where `live` says so."""
+
+    new: Value
+    live: _Live | None = None
+    otherwise: Value | None = None
+
+
+def recover_recurrent_ops(graph: Graph) -> None:
+    apply(graph, _LOOPS, FLIPS, SIMPLIFY)
+    merge_duplicates(graph)
+    join_directions(graph)
+
+
+@_LOOPS.rule("Loop")
+def recover_recurrent_op(b: Builder, node: Node) -> Replacement:
+    body: Body = node.arguments()["body"]
+    if node.inputs[0] is None or not runs_every_turn(node.optional_input(1), body.graph):
+        return None
+    try:
+        return _Sweep(b, node, body).results() if len(body.graph.nodes) <= _LARGEST_BODY else None
+    except NoMatch:
+        return None
+
+
+class _Sweep:
+    def __init__(self, b: Builder, loop: Node, body: Body) -> None:
+        self.b = b
+        self.trips = loop.input(0)
+        self.turn, _, *states = body.graph.inputs
+        self.outer = dict(zip(body.graph.captures, body.captured, strict=True))
+        self.initial = {state: loop.input(2 + index) for index, state in enumerate(states)}
+        steps = [self._step(result) for result in body.graph.results[1:]]
+        self.next = dict(zip(states, steps, strict=False))
+        self.stacked = steps[len(states) :]
+        cell = find_cell({state: step.new for state, step in self.next.items() if state.dtype == FLOAT32})
+        if cell is None or len({step.live for step in steps}) > 1:
+            raise NoMatch
+        self.cell: Cell = cell
+        self.live = steps[0].live
+        if any(self.next[x].otherwise not in (None, x) or x.shape[0] != cell.x.shape[0] for x in cell.states):
+            raise NoMatch
+
+    def results(self) -> list[Value]:
+        b, cell, live = self.b, self.cell, self.live
+        x, mask, lengths = self._sequence(self._scanned(cell.x)), None, None
+        if live is not None and live.outer.shape[not live.is_lengths] != x.shape[1]:
+            raise NoMatch
+        if live is not None and live.is_lengths:
+            lengths = b.cast(b.Min(b.Max(live.outer, 0), b.cast(b.dim(x, 0), live.outer.dtype)), INT32)
+        elif live is not None:
+            mask = self._sequence(live.outer)
+
+        # Keras runs backwards by flipping the input, and the mask with it.
+        flips = [unflipped(b, each) for each in (x, mask) if each is not None]
+        is_reverse = lengths is None and None not in flips and all(map(self._has_zero_gaps, self.stacked))
+        if is_reverse and flips[0] is not None:
+            x, mask = flips[0], mask and flips[-1]
+        if mask is not None:
+            ones = b.cast(mask, INT32)
+            lengths = b.ReduceSum(ones, [0, 2], keepdims=0)
+            x = _moved(b, x, b.many("TopK", ones, b.Shape(ones, end=1), axis=0, outputs=2)[1])
+
+        y, *lasts = self._emit(x, lengths, is_reverse)
+        finals = [self._final(state, lasts, lengths) for state in self.next]
+        stacks = [self._stack(step, b.Squeeze(y, [1]), mask) for step in self.stacked]
+        # What replaces a result takes over its symbols. An Identity does that, and leaves the better ones in place.
+        return [b.Identity(each) for each in (*finals, *(b.flip(y, [0] * is_reverse) for y in stacks))]
+
+    def _emit(self, x: Value, lengths: Value | None, is_reverse: bool) -> list[Value]:
+        b, cell = self.b, self.cell
+        name = b.origin.name if b.origin else cell.op
+        arrays = {"W": cell.w, "R": cell.r, "B": cell.biases, "P": cell.peepholes}
+        w, r, biases, peepholes = (
+            None if array is None else b.constant(array[None], name=f"{name}/{key}") for key, array in arrays.items()
+        )
+        starts = [None if self._is_zeros(self.initial[x]) else b.Unsqueeze(self.initial[x], [0]) for x in cell.states]
+        attrs = cell.attrs | {"direction": "reverse" if is_reverse else "forward"}
+        return b.emit(cell.op, [x, w, r, biases, lengths, *starts, peepholes], attrs, 1 + len(starts))
+
+    def _final(self, state: Value, lasts: list[Value], lengths: Value | None) -> Value:
+        """Where no step is taken, runtimes give zeros and the loop gives its initial state."""
+        b, step, initial = self.b, self.next[state], self.initial[state]
+        updates = [self.next[each].new for each in self.cell.states]
+        if step.new not in updates or initial.maybe_shape != self.cell.states[0].shape:
+            raise NoMatch
+        turns = (self.trips.sizes() or [None])[0]
+        is_run = turns is not None and dims.is_nonnegative(turns - 1)
+        if step.otherwise not in (None, state):  # a copy of another state
+            if self.next.get(step.otherwise) != step:
+                raise NoMatch
+            final = self._final(step.otherwise, lasts, lengths)
+            is_same = self._is_zeros(initial) and self._is_zeros(self.initial[step.otherwise])
+            return final if is_run or is_same else b.Where(self.trips > 0, final, initial)
+        final = b.Squeeze(lasts[updates.index(step.new)], [0])
+        if self._is_zeros(initial) or (lengths is None and is_run):
+            return final
+        return b.Where(self.trips > 0 if lengths is None else b.Unsqueeze(lengths, [1]) > 0, final, initial)
+
+    def _stack(self, step: _Step, y: Value, mask: Value | None) -> Value:
+        b = self.b
+        if step.new is not self.next[self.cell.states[0]].new:
+            raise NoMatch
+        if mask is None and self._has_zero_gaps(step):
+            return y
+        if mask is None:
+            raise NoMatch
+        taken = b.CumSum(b.cast(mask, INT32), 0)
+        spread = _moved(b, y, b.cast(taken, INT64) - 1)
+        if self._has_zero_gaps(step):
+            return b.Where(mask, spread, 0)
+        if self.next.get(step.otherwise) != step:  # each gap repeats the output before it
+            raise NoMatch
+        return b.Where(taken > 0, spread, self.initial[step.otherwise])
+
+    def _has_zero_gaps(self, step: _Step) -> bool:
+        return step.otherwise is None or self._is_zeros(step.otherwise)
+
+    def _is_zeros(self, x: Value) -> bool:
+        x = self.outer.get(x, x)
+        content = (expand.input(0) if (expand := x.produced_by("Expand")) else x).constant()
+        return content is not None and not content.any()
+
+    def _sequence(self, x: Value) -> Value:
+        """The part of `x` that the loop gets to."""
+        is_whole = self.trips.sizes() == [x.shape[0]]
+        return x if is_whole else self.b.narrow(x, 0, 0, self.b.Max(self.trips, 0))
+
+    def _is_turn(self, x: Value) -> bool:
+        while (cast := x.produced_by("Cast")) and x.dtype in (INT32, INT64):
+            x = cast.input(0)
+        return x is self.turn
+
+    def _outside(self, x: Value) -> Value:
+        if not x.is_literal and x not in self.outer:
+            raise NoMatch
+        return self.outer.get(x, x)
+
+    def _scanned(self, x: Value) -> Value:
+        """The tensor of which each turn takes `x` as the next row."""
+        gather = x.produced_by("Gather")
+        if gather is None or gather.attrs["axis"] != 0 or not self._is_turn(gather.input(1)):
+            raise NoMatch
+        return self._outside(gather.input(0))
+
+    def _step(self, result: Value) -> _Step:
+        where = result.produced_by("Where")
+        if where is None:
+            return _Step(result)
+        condition, then, otherwise = map(where.input, range(3))
+        while (spread := condition.produced_by("Expand", "Tile")) and spread.input(0).shape[:1] == result.shape[:1]:
+            condition = spread.input(0)
+        if (
+            condition.shape[1:] != (1,)
+            or result.rank != 2
+            or result.shape != then.shape
+            or then.shape != otherwise.shape
+        ):
+            raise NoMatch
+        column = condition.produced_by("Unsqueeze", "Reshape")
+        ended = column and column.input(0).rank == 1 and column.input(0).produced_by("GreaterOrEqual")
+        if ended and self._is_turn(ended.input(0)):
+            return _Step(otherwise, _Live(self._outside(ended.input(1)), True), then)
+        return _Step(then, _Live(self._scanned(condition), False), otherwise)
+
+
+def _moved(b: Builder, x: Value, times: Value) -> Value:
+    """Each sequence of `x`, read at `times`, which has the shape [time, batch, 1]."""
+    return b.GatherElements(x, b.Expand(times, [1, 1, x.shape[2]]), axis=0)
