@@ -41,7 +41,7 @@ class RuntimeOp(NamedTuple):
         return results
 
 
-_OPS: Table[RuntimeOp] = Table("graphferry.mappings.onnx_runtime")
+RUNTIME_OPS: Table[RuntimeOp] = Table("graphferry.mappings.onnx_runtime")
 
 
 def runtime_op(*ops: str, domain: str = MICROSOFT, **only: object) -> Callable[[F], F]:
@@ -51,14 +51,14 @@ def runtime_op(*ops: str, domain: str = MICROSOFT, **only: object) -> Callable[[
     """
 
     def decorate(function: F) -> F:
-        _OPS.entries.update({f"{domain}:{op}": RuntimeOp(Rule(function), only) for op in ops})
+        RUNTIME_OPS.entries.update({f"{domain}:{op}": RuntimeOp(Rule(function), only) for op in ops})
         return function
 
     return decorate
 
 
 def runtime_op_for(domain: str, op: str) -> RuntimeOp | None:
-    return _OPS.loaded().get(f"{domain}:{op}")
+    return RUNTIME_OPS.loaded().get(f"{domain}:{op}")
 
 
 def _check_inputs(op: str, parameters: Sequence[inspect.Parameter], inputs: Sequence[Value | None]) -> None:

@@ -31,6 +31,7 @@ from harness.tensorflow import tf
 DRAWS = int(os.environ.get("GRAPHFERRY_DRAWS", "3"))
 FIRST_SEED = int(os.environ.get("GRAPHFERRY_SEED", "0"))
 COVERED = set()  # the TensorFlow ops that have a case
+REFUSING, UNWRITABLE = set(), set()  # those whose case excuses a refusal to import, or to write ONNX
 
 _TRIES_PER_DRAW = 15
 _RTOL = {"bfloat16": 4e-2, "float16": 1e-2, "float32": 1e-4, "float64": 1e-9, "complex64": 1e-4, "complex128": 1e-9}
@@ -63,6 +64,8 @@ def case(*ops, **options):
     def decorate(build):
         spec = _Case(build, **options)
         COVERED.update(ops, spec.also)
+        REFUSING.update(ops if spec.refuses else ())
+        UNWRITABLE.update((*ops, *spec.also) if spec.unwritable else ())
 
         @pytest.mark.parametrize("op", ops)
         def test(op, tmp_path):

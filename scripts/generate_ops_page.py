@@ -1,0 +1,69 @@
+"""Writes docs/ops.md from the tables of ops. Run it after adding a mapper or changing its limits."""
+
+import textwrap
+from itertools import groupby
+from pathlib import Path
+
+from graphferry.op_support import NO, YES, Support, onnx_ops, tensorflow_ops
+
+PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
+
+INTRODUCTION = """\
+# Supported ops
+
+An op *executes* if `graphferry run` computes it, with no framework installed. It *converts* if it can be written in
+the other framework's format. A model with an op that is not listed is refused, with all such ops named at once.
+
+```sh
+graphferry ops                      # this page's tables
+graphferry ops resize pool --json   # the ops with one of these words in their name
+graphferry ops --from onnx
+```
+
+`python scripts/generate_ops_page.py` writes this page."""
+
+TENSORFLOW = """\
+Each mapper is compared with TensorFlow on drawn shapes, dtypes, attributes and edge values, in the executor and in the
+written ONNX file. `GRAPHFERRY_DRAWS=100 pytest tests/from_tf` draws more graphs than CI does. For all ops:
+
+- An op that needs its input's rank is refused where that is unknown. `--shape` supplies it.
+- An attribute that a mapper does not handle is refused, unless it has its default value.
+- Input that TensorFlow rejects while it runs, such as an index out of range, may give a value instead of an error."""
+
+ONNX = """\
+These are the ops of ONNX's standard domains, and those of ONNX Runtime's own that graphferry reads. A TensorFlow model
+cannot take or give a sequence, an optional, a map, an 8-bit float or a type narrower than 8 bits."""
+
+
+def section(framework: str, target: str, preface: str, rows: list[Support]) -> list[str]:
+    executing, converting = sum(row.executes for row in rows), sum(row.converts != NO for row in rows)
+    plain = [row.op for row in rows if row[1:] == (True, YES, "")]
+    limited = sorted((row for row in rows if row.op not in plain), key=lambda row: (row.limits, *row[1:3]))
+    groups = sorted(([row.op for row in group], key) for key, group in groupby(limited, lambda row: row[1:]))
+    table = ["| Ops | Executes | Converts | Limits |", "|---|---|---|---|"] + [
+        f"| {', '.join(ops)} | {YES if executes else NO} | {converts} | {escaped(limits)} |"
+        for ops, (executes, converts, limits) in groups
+    ]
+    by_initial = (", ".join(group) for _, group in groupby(plain, lambda op: op.rpartition(".")[0] or op[0]))
+    return [
+        f"## {framework}",
+        f"{executing} ops execute, and {converting} of them convert to {target}.",
+        preface,
+        f"### {framework} ops with limits",
+        "\n".join(table),
+        f"### {framework} ops that execute and convert without further limits",
+        "\n".join(textwrap.fill(line, 120, initial_indent="- ", subsequent_indent="  ") for line in by_initial),
+    ]
+
+
+def escaped(text: str) -> str:
+    return text.replace("*", r"\*").replace("|", r"\|")
+
+
+def page() -> str:
+    tensorflow = section("TensorFlow", "ONNX", TENSORFLOW, tensorflow_ops())
+    return "\n\n".join([INTRODUCTION, *tensorflow, *section("ONNX", "TensorFlow", ONNX, onnx_ops())]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
