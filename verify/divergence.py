@@ -19,6 +19,7 @@ from graphferry.verification.runners import Runner
 from graphferry.verification.trials import Trial
 
 _ROUNDING: DivergenceKind = "rounding"
+_LAYERS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 _JUMP = 256  # units in the last place that one op may lose before it counts as a fault
 _MOST_PAIRED = 40  # suspects that are tried against a tensor of the target that has no name to go by
 _UNRELATED = 0.25  # past this mean relative error no tensor is nearer than another, and the earliest is taken
@@ -140,17 +141,20 @@ class Search:
     def _finding(self, kind: DivergenceKind, step: Step, other: Counterpart | None) -> Finding:
         merged = _merged(step)
         errors = {each: self._direct(each) for each in self._steps} | {step: other}
+        fused = [x for x in self._steps if x in merged and (x is step or is_inexact(x.own.dtype))]
+        layers = [x for x in fused if kind == "jump" and any(node.op in _LAYERS for node in x.nodes)]
+        main = next(iter(layers), step)  # a convolution says more than the bias that was folded into it
         divergence = Divergence(
             kind=kind,
-            node=step.origin.name,
-            op=step.origin.op,
-            attributes={name: text[:_LONGEST_ATTRIBUTE] for name, text in self._attributes(step).items()},
+            node=main.origin.name,
+            op=main.origin.op,
+            attributes={name: text[:_LONGEST_ATTRIBUTE] for name, text in self._attributes(main).items()},
             tensor=step.tensor,
             target_tensor=other and other.name,
             max_error=other and other.error,
             relative_error=other and other.relative_error,
             detail=other and other.fault,
-            merged=list(dict.fromkeys(str(x.origin) for x in self._steps if x in merged and x.origin != step.origin)),
+            merged=list(dict.fromkeys(str(x.origin) for x in fused if x.origin != main.origin)),
             trace=[
                 TensorError(
                     x.tensor, *x.origin, [parent.tensor for parent in x.parents], error and error.relative_error

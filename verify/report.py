@@ -46,12 +46,12 @@ class Divergence:
     node: str
     op: str
     attributes: dict[str, str]
-    tensor: str
+    tensor: str  # where the difference shows: its result, or that of the last of `merged`
     target_tensor: str | None
     max_error: float | None
     relative_error: float | None  # to the tensor's largest magnitude
     detail: str | None
-    merged: list[str]  # the nodes before it for which the target has no tensors: the fault may lie in one of them
+    merged: list[str]  # the nodes that the target has fused with it: the fault may lie in one of them
     trace: list[TensorError] = field(repr=False)
 
     @property
