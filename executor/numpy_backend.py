@@ -116,7 +116,7 @@ class _Closure:
 def _resident(constant: Value) -> Array:
     """Laid out once as BLAS wants it, so that no run has to copy it. A broadcast stays a view."""
     array = constant.require_constant("a weight")
-    return array if 0 in array.strides and array.size > SMALL else np.require(array, requirements="CA")
+    return array if 0 in array.strides and array.size > SMALL else np.require(array, requirements=["C", "A"])
 
 
 def _expand_composites(graph: Graph) -> None:

@@ -28,6 +28,7 @@ from graphferry.ir.ops.windows import (
     sizes_of,
     tap_positions,
     tap_slices,
+    trailing,
     windows_of,
 )
 from graphferry.ir.registry import decomposition, infer, kernel
@@ -109,7 +110,7 @@ def _convolve_rows_as_one(
     (before, after), *others = pads
     padded = np.ascontiguousarray(pad_array(x, [(before, after + 1), *others]))  # the last run ends in the spare row
     covered = [places[0], *padded.shape[3:]]
-    return _multiply(filters, _patches(padded, windows, covered), covered)[(..., *map(slice, places))]
+    return trailing(_multiply(filters, _patches(padded, windows, covered), covered), map(slice, places))
 
 
 def _patches(padded: Array, windows: Sequence[Window], places: Sequence[int]) -> Array:
@@ -207,8 +208,8 @@ def conv_transpose_kernel(x: Array, w: Array, bias: Array | None = None, *, grou
     room = [max(end, _full_length(w, n)) for w, n, end in zip(windows, lengths, ends, strict=True)]
     y = np.zeros((batch, filters, *room), products.dtype)
     for tap, visited in enumerate(tap_slices(windows, lengths)):
-        y[(..., *visited)] += products[:, :, tap]
-    y = y[(..., *(slice(before, end) for (before, _), end in zip(crops, ends, strict=True)))]
+        trailing(y, visited)[...] += products[:, :, tap]
+    y = trailing(y, (slice(before, end) for (before, _), end in zip(crops, ends, strict=True)))
     return y if bias is None else y + bias.reshape(-1, *[1] * len(windows))
 
 

@@ -6,6 +6,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, STRING, Array, DType
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
+from graphferry.ir.ops.windows import trailing
 from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import Ints, TensorType, axis_in
 from graphferry.ir.value import Value
@@ -34,15 +35,8 @@ def pad_type(x: Value, pads: Value, fill: Value | None = None, axes: Value | Non
 def pad(x: Array, pads: Array, fill: Array | None = None, axes: Array | None = None, *, mode: str) -> Array:
     amounts = np.zeros((x.ndim, 2), int)
     amounts[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
-    kept = x[
-        (
-            *(
-                slice(max(-before, 0), max(n + min(after, 0), 0))
-                for n, (before, after) in zip(x.shape, amounts, strict=True)
-            ),
-            ...,
-        )
-    ]
+    crops = np.maximum(-amounts, 0)
+    kept = trailing(x, map(slice, crops[:, 0], np.maximum(x.shape - crops[:, 1], 0)))
     shape = np.array(x.shape, int) + amounts.sum(1)
     if not amounts.any():
         return x

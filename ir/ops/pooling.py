@@ -24,6 +24,7 @@ from graphferry.ir.ops.windows import (
     sizes_of,
     tap_positions,
     tap_slices,
+    trailing,
     windows_of,
 )
 from graphferry.ir.registry import decomposition, infer, kernel
@@ -63,8 +64,8 @@ def max_pool_kernel(x: Array, *, outputs: int, storage_order: int, **attrs: Any)
     numbers = pad_array(np.arange(x.size).reshape(x.transpose(order).shape).transpose(order), reaches, -1)
     indices = np.full(y.shape, -1)
     for visited in tap_slices(windows, places):
-        tap = padded[(..., *visited)]
-        np.copyto(indices, numbers[(..., *visited)], where=(indices < 0) & ((tap == y) | (tap != tap)))
+        tap = trailing(padded, visited)
+        np.copyto(indices, trailing(numbers, visited), where=(indices < 0) & ((tap == y) | (tap != tap)))
     return y, indices
 
 

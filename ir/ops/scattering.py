@@ -58,7 +58,7 @@ def gather_elements_by_coordinates(b: Builder, x: Value, indices: Value, *, axis
 
 
 def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 

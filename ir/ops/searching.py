@@ -69,10 +69,8 @@ def unique_type(x: Value, *, axis: int | None = None) -> list[TensorType]:
 
 @kernel("Unique", widens=True)
 def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, ...]:
-    if axis is None:
-        x, axis, keys = x.ravel(), 0, x.ravel()
-    else:  # NumPy compares slices of numbers only, so each element gives way to its rank
-        keys = np.unique(x.ravel(), return_inverse=True)[1].reshape(x.shape)
+    # NumPy compares slices of numbers only, so there each element gives way to its rank.
+    keys = x.ravel() if axis is None else np.unique(x.ravel(), return_inverse=True)[1].reshape(x.shape)
     _, first, inverse, counts = np.unique(keys, True, True, True, axis if keys.ndim > 1 else None)
     order = np.arange(first.size) if sorted else np.argsort(first)
     return x.take(first[order], axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -170,6 +170,12 @@ def gather_taps(b: Builder, padded: Value, axis: int, window: Window) -> Value:
     return b.Gather(padded, tap_positions(b, window, places), axis=axis)
 
 
+def trailing(x: Array, slices: Iterable[slice]) -> Array:
+    """A view of `x` with its last axes sliced."""
+    index: Any = (..., *slices)
+    return x[index]
+
+
 def pad_array(x: Array, pairs: Sequence[tuple[int, int]], fill: float = 0) -> Array:
     """Pad the trailing axes. Several times faster than `np.pad`."""
     if not any(map(any, pairs)):
@@ -179,7 +185,7 @@ def pad_array(x: Array, pairs: Sequence[tuple[int, int]], fill: float = 0) -> Ar
     if math.prod(shape) > _MOST_PADDING + 1024 * x.size:
         raise ValueError(f"its pads are out of all proportion: they turn the shape {x.shape} into {shape}")
     padded = np.full(shape, fill, x.dtype)
-    padded[(..., *(slice(before, before + n) for n, (before, _) in zip(lengths, pairs, strict=True)))] = x
+    trailing(padded, (slice(before, before + n) for n, (before, _) in zip(lengths, pairs, strict=True)))[...] = x
     return padded
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphferry.ir.dtypes import to_onnx
 from graphferry.ir.ops.reductions import REDUCTIONS
-from harness.single_op import Fixed, drawn
+from harness.single_op import Fixed, drawn, reference
 
 SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 1.5, np.inf, -np.inf, np.nan]
 TRIGONOMETRY = [f"{name}{end}" for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan") for end in ("", "h")]
@@ -156,8 +156,9 @@ def test_determinant(draw):
 def test_fourier_transform(draw):
     inverse, onesided = draw.choice((0, 0), (0, 1), (1, 0), (1, 1))
     x = draw.floats(2, *draw.integers(2, 7, 2), 1 + inverse if onesided else draw.integer(1, 2))
-    length = None if inverse and onesided else draw.maybe(Fixed(draw.integer(2, 9)))  # it can crash ONNX Runtime
-    draw.check(x, length, None, inverse=inverse, onesided=onesided)
+    inputs, attrs = (x, draw.maybe(Fixed(draw.integer(2, 9)))), {"inverse": inverse, "onesided": onesided}
+    expected = reference("DFT", *inputs, **attrs) if inverse and onesided else None  # it crashes ONNX Runtime
+    draw.check(*inputs, expected=expected, **attrs)
 
 
 @drawn("STFT")
