@@ -24,20 +24,20 @@ def fake_quantize(
     b: Builder, x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool, op: str = ""
 ) -> Value:
     is_zero = b.Equal(low, 0) & b.Equal(high, 0)  # then so is the result
-    low, high, step, density = _nudged(b, low, b.Where(is_zero, 1, high), num_bits, narrow_range)
+    low, high, step, density, zero_level = _nudged(b, low, b.Where(is_zero, 1, high), num_bits, narrow_range)
     shifted = _clamp(b, x, low, high) - low
     levels = shifted / step if op == "FakeQuantWithMinMaxVars" else shifted * density
     spacing = b.Where(is_zero, 0, step)
     rounded = b.Floor(levels - b.Floor(0.5 - low * density) + 0.5) * spacing
-    return b.OnGrid(rounded, x, spacing, zero_level, first=first, last=last, ties_up=True)
+    return b.OnGrid(rounded, x, spacing, zero_level, first=int(narrow_range), last=2**num_bits - 1, ties_up=True)
 
 
-def _nudged(b: Builder, low: Value, high: Value, bits: int, is_narrow: bool) -> tuple[Value, Value, Value, Value]:
-    """The range, moved until zero is one of its levels; the step between levels; and the reciprocal of that."""
+def _nudged(b: Builder, low: Value, high: Value, bits: int, is_narrow: bool) -> tuple[Value, ...]:
+    """The range, moved until zero is one of its levels; the step between levels; its reciprocal; zero's level."""
     first, last = int(is_narrow), 2**bits - 1
     step, density = (high - low) / (last - first), (last - first) / (high - low)
     zero_level = round_half_up(b, b.Clip(first - low / step, first, last))
-    return (first - zero_level) * step, (last - zero_level) * step, step, density
+    return (first - zero_level) * step, (last - zero_level) * step, step, density, zero_level
 
 
 @from_tf("FakeQuantWithMinMaxArgsGradient")
