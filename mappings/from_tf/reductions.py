@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from graphferry.ir import dims
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, INT32, INT64, DType, is_float, is_integer
+from graphferry.ir.dtypes import BOOL, INT32, INT64, DType, is_integer
 from graphferry.ir.types import axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.axes import along, scalar
@@ -24,15 +23,8 @@ def _reduce(b: Builder, op: str, x: Value, axes: Value, keep_dims: bool) -> Valu
     return b.emit(op, [x, chosen], {"keepdims": keep_dims})[0]
 
 
-def _may_reduce_nothing(x: Value, axes: Value) -> bool:
-    chosen, shape = axes.ints(), x.maybe_shape
-    if shape is None:
-        return True
-    return not all(dims.is_nonnegative(size - 1) for size in (shape if chosen is None else [shape[i] for i in chosen]))
-
-
-@from_tf("Sum", "Prod", limits="ONNX Runtime saturates an integer result that overflows, and rounds one past 2**53")
-def total(b: Builder, x: Value, axes: Value, *, op: str, keep_dims: bool) -> Value:
+@from_tf("Sum", "Prod", "Max", "Min")
+def reduce(b: Builder, x: Value, axes: Value, *, op: str, keep_dims: bool) -> Value:
     return _reduce(b, f"Reduce{op}", x, axes, keep_dims)
 
 
@@ -41,19 +33,7 @@ def mean(b: Builder, x: Value, axes: Value, *, keep_dims: bool) -> Value:
     if is_integer(x.dtype):
         sums = _reduce(b, "ReduceSum", b.cast(x, INT64), axes, keep_dims)
         return b.cast(sums / b.Max(b.Size(x) / b.Max(b.Size(sums), 1), 1), x.dtype)
-    means = _reduce(b, "ReduceMean", x, axes, keep_dims)
-    if means is x or not is_float(x.dtype) or not _may_reduce_nothing(x, axes):
-        return means
-    return b.Where(b.Equal(b.Size(x), 0), np.nan, means)  # ONNX leaves the mean of nothing undefined
-
-
-@from_tf("Max", "Min")
-def extreme(b: Builder, x: Value, axes: Value, *, op: str, keep_dims: bool) -> Value:
-    extremes = _reduce(b, f"Reduce{op}", x, axes, keep_dims)
-    if extremes is x or not is_float(x.dtype):
-        return extremes
-    magnitudes = _reduce(b, "ReduceL1", x, axes, keep_dims)  # NaN only if an element is; ONNX Runtime's Max skips those
-    return b.Where(b.IsNaN(magnitudes), np.nan, extremes)
+    return _reduce(b, "ReduceMean", x, axes, keep_dims)
 
 
 @from_tf("All", "Any")
