@@ -41,6 +41,7 @@ def convert(
     channels_last: Sequence[str] = (),
     opset: int | None = None,
     optimize: bool = True,
+    extensions: bool = False,
     data: "Data | None" = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -63,7 +64,7 @@ def convert(
         verifier = _start_verifier(stack, settings, found, target_is_onnx) if verify else None
         graph = _read(stack, found, reading, verifier)
         stage("Writing", 0.3)
-        written = write(edits.applied_to(graph), staging.path, opset=opset, optimize=optimize)
+        written = write(edits.applied_to(graph), staging.path, opset=opset, optimize=optimize, extensions=extensions)
         if verifier is None:
             report = Report(_label(source), str(path), "unchecked")
         else:

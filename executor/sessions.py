@@ -17,6 +17,8 @@ import onnx
 
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.schemas import EXTENSIONS_DOMAIN
 
 # ONNX Runtime cannot take or give these as NumPy arrays.
 _NARROW_TENSOR = re.compile(r"tensor\((bfloat16|float[468]|u?int[24]\))", re.IGNORECASE)
@@ -38,6 +40,15 @@ def import_tensorflow() -> ModuleType:
     return tensorflow
 
 
+def _extensions_library() -> str:
+    try:
+        import onnxruntime_extensions
+    except ImportError:
+        remedy = "Install it: pip install 'graphferry[extensions]'."
+        raise Unsupported("running this file needs onnxruntime-extensions", remedy=remedy) from None
+    return str(onnxruntime_extensions.get_library_path())
+
+
 class OnnxRuntimeSession:
     def __init__(self, model: Path | bytes, provider: str = "CPUExecutionProvider", folder: Path | None = None) -> None:
         """`folder` holds the external data of a model that is given as bytes."""
@@ -48,7 +59,13 @@ class OnnxRuntimeSession:
         if folder is not None:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         self.model, self.folder = model, model.parent if isinstance(model, Path) else folder
-        self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
+        except Exception as error:
+            if EXTENSIONS_DOMAIN not in str(error):
+                raise
+            options.register_custom_ops_library(_extensions_library())
+            self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
         self.runtime = f"ONNX Runtime {onnxruntime.__version__}"
         self.inputs = [info.name for info in self._session.get_inputs()]
         self.outputs = [info.name for info in self._session.get_outputs()]

@@ -19,15 +19,21 @@ class Written(NamedTuple):
 
 
 def export_graph(
-    graph: Graph, target: str | os.PathLike[str], *, opset: int | None = None, optimize: bool = True
+    graph: Graph,
+    target: str | os.PathLike[str],
+    *,
+    opset: int | None = None,
+    optimize: bool = True,
+    extensions: bool = False,
 ) -> None:
     """Write `graph` as ONNX (.onnx), a GraphDef (.pb), TensorFlow Lite (.tflite) or a SavedModel (no suffix).
 
-    `opset` pins the ONNX opset. The target appears whole or not at all, and is not verified.
+    `opset` pins the ONNX opset, and `extensions` allows the ops of onnxruntime-extensions.
+    The target appears whole or not at all, and is not verified.
     """
     is_onnx_target(target)
     with Staging(target, graph.source) as staging:
-        write(graph, staging.path, opset=opset, optimize=optimize)
+        write(graph, staging.path, opset=opset, optimize=optimize, extensions=extensions)
         staging.publish()
 
 
@@ -40,16 +46,22 @@ def is_onnx_target(path: str | os.PathLike[str]) -> bool:
     return _IS_ONNX[suffix.lower()]
 
 
-def write(graph: Graph, path: Path, *, opset: int | None = None, optimize: bool = True) -> Written:
+def write(
+    graph: Graph, path: Path, *, opset: int | None = None, optimize: bool = True, extensions: bool = False
+) -> Written:
     """Write at `path`, where nothing is yet. `graph` stays as it is."""
     try:
         if is_onnx_target(path):
             from graphferry.exporter.onnx import write_onnx
 
-            notes, opset, is_beyond_runtime = write_onnx(graph, path, opset=opset, optimizes=optimize)
+            notes, opset, is_beyond_runtime = write_onnx(
+                graph, path, opset=opset, optimizes=optimize, extensions=extensions
+            )
             return Written({}, notes, opset, is_beyond_runtime)
         if opset is not None:
             raise BadArgument("only an ONNX target has an opset", remedy="Leave the opset out.")
+        if extensions:
+            raise BadArgument("only an ONNX target can use extensions", remedy="Leave that option out.")
         from graphferry.exporter.tf import write_tensorflow
 
         return Written(*write_tensorflow(graph, path, optimize=optimize))

@@ -10,6 +10,7 @@ import onnx
 
 OPSET = 29
 DOMAIN_VERSIONS = {"": OPSET, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "ai.onnx.preview.training": 1}
+EXTENSIONS_DOMAIN = "ai.onnx.contrib"  # of onnxruntime-extensions
 
 
 class Parameter(NamedTuple):

@@ -21,6 +21,7 @@ from graphferry.progress import progress_bar
 @editing
 @click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 18 up that suits the model]")
 @click.option("--optimize/--no-optimize", default=True, help="Simplify the graph.  [default: on]")
+@click.option("--extensions", is_flag=True, help="Use onnxruntime-extensions to replace regular expressions.")
 @click.option("--verify/--no-verify", default=True, help="Check the written file against the source.  [default: on]")
 @checking
 @click.option("--keep", is_flag=True, help="Write TARGET even if its numbers differ.")

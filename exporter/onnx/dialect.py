@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphferry.exporter.onnx import kernels
+from graphferry.exporter.onnx.extensions import EXTENSION_OPS
 from graphferry.exporter.onnx.runtime_limits import exceeds_kernel, failing_types
 from graphferry.ir.graph import Node
 from graphferry.ir.schemas import Parameter, Schema
@@ -34,7 +35,7 @@ class Dialect(NamedTuple):
     def supports(self, node: Node) -> bool:
         form = self.form(node)
         if form is None:
-            return False
+            return node.op in EXTENSION_OPS
         binding = tuple((parameter, kernels.spell(value.type)) for parameter, value in parameters(node, form))
         return self.takes(node, form.schema, binding)
 

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
+from graphferry.exporter.onnx.extensions import extension_proto
 from graphferry.exporter.onnx.names import Names, writable
 from graphferry.formats.onnx.signatures import signature_of
 from graphferry.formats.onnx.tensors import tensor_proto
@@ -42,17 +43,21 @@ class GraphWriter:
             self._add_node(proto, node)
 
     def _add_node(self, graph_proto: onnx.GraphProto, node: Node) -> None:
-        form = form_at(node, self._opset)
-        assert form is not None
-        schema, origin = form.schema, node.origin
+        form, origin = form_at(node, self._opset), node.origin
         stem = origin and origin.name
         is_whole = origin is not None and (origin.op == node.op or any(value.origin for value in node.outputs))
         name = self._node_names.claim(node.op if not stem else stem if is_whole else f"{stem}/{node.op}")
         for value in node.outputs:
             if value not in self._names:
                 self._names[value] = self._value_names.claim(f"{name}_output")
-        inputs = ["" if value is None else self._name(value, graph_proto, node.graph) for value in form.inputs]
+        operands = node.inputs if form is None else form.inputs
+        inputs = ["" if value is None else self._name(value, graph_proto, node.graph) for value in operands]
         outputs = [self._names[value] for value in node.outputs]
+        if form is None:
+            graph_proto.node.append(extension_proto(node, name, inputs, outputs))
+            self.domains[graph_proto.node[-1].domain] = 1
+            return
+        schema = form.schema
         annotations = node.metadata.get("onnx", {}) if node.metadata else {}
         proto = graph_proto.node.add(op_type=node.op, name=name, input=inputs, output=outputs, **annotations)
         if schema.domain:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import INT64, UINT64
+from graphferry.ir.dtypes import UINT64
 from graphferry.ir.ops.rows import lengths_of, longest, starts_of
-from graphferry.ir.ops.string_bytes import to_bytes
 from graphferry.ir.registry import decomposition, infer
 from graphferry.ir.types import Ints, TensorType, tensor_type
 from graphferry.ir.value import Value
@@ -177,14 +176,3 @@ def hash_bytes(b: Builder, data: Value, splits: Value, *, method: str, key: Ints
     """`method` is "farm", "murmur", or "sip", which takes a key of two words."""
     messages = _Messages(b, data, splits)
     return _sip(b, messages, key) if method == "sip" else {"farm": _farm, "murmur": _murmur}[method](b, messages)
-
-
-@infer("HashBucket")
-def buckets_type(x: Value) -> TensorType:
-    return TensorType(INT64, x.maybe_shape)
-
-
-@decomposition("HashBucket")
-def hash_bucket(b: Builder, x: Value, *, buckets: int, method: str, key: Ints = ()) -> Value:
-    hashes = b.HashBytes(*to_bytes(b, x), method=method, key=key)
-    return b.reshape(b.cast(b.Mod(hashes, buckets), INT64), b.Shape(x))

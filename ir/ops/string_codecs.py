@@ -51,8 +51,8 @@ def summary_type(x: Value) -> TensorType:
 @kernel("Summarize", widens=True)
 def summarize(x: Array, *, edge: int) -> str:
     """As tf.print shows a tensor: `edge` entries at either end of each axis, or all if it is negative."""
-    if x.ndim == 0:
-        return x.item() if x.dtype == STRING else _shown(x.item())
+    if x.size == 0 and len(x):
+        raise ValueError(f"it cannot show an empty tensor of the shape {x.shape}")
 
     def shown(part: Any, depth: int) -> str:
         if depth == x.ndim:
@@ -63,13 +63,16 @@ def summarize(x: Array, *, edge: int) -> str:
         gap = " " if depth == x.ndim - 1 else "\n" * (x.ndim - depth - 1) + " " * (depth + 1)
         return f"[{gap.join(entries)}]"
 
-    return shown(x.tolist(), 0) if x.size else "[]"
+    return shown(x[()], 0)
 
 
 def _shown(item: Any) -> str:
     if isinstance(item, str):
         return f'"{item.translate(_ESCAPES)}"'
-    return f"{item:g}" if isinstance(item, float) else str(int(item))
+    if not isinstance(item, np.floating):
+        return str(int(item))
+    short, full = (f"{item:.{digits}g}" for digits in ((6, 9) if item.itemsize == 4 else (15, 17)))
+    return short if item.dtype.type(short) == item else full
 
 
 @kernel("EncodeBase64")

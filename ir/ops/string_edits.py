@@ -20,7 +20,7 @@ from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import Type
 from graphferry.ir.value import Value
 
-EXTENSIONS_REMEDY = "Pass --extensions, or extensions=True in Python, to use the ops of onnxruntime-extensions."
+_EXTENSIONS_REMEDY = "Pass --extensions, or extensions=True in Python, to use the ops of onnxruntime-extensions."
 _SIGMA, _FINAL_SIGMA = "\N{GREEK CAPITAL LETTER SIGMA}", "\N{GREEK SMALL LETTER FINAL SIGMA}"
 _MOST_DELIMITERS = 64
 
@@ -33,8 +33,8 @@ _BEYOND_ASCII = re.compile(r"^\[\^|\[:\^|\\[DSWpPx0-7]|^\.|[^\x00-\x7f]")
 _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "v": "\v"}
 
 
-@infer("ChangeCase")
-def same_type(x: Value) -> Type:
+@infer("ChangeCase", "StringRegexReplace")  # only the ONNX writer makes the second, for onnxruntime-extensions
+def same_type(x: Value, *_: Value) -> Type:
     return x.type
 
 
@@ -137,7 +137,7 @@ def replace_in_standard_ops(b: Builder, x: Value, *, pattern: str, rewrite: str,
         return on_vector(b, x, lambda words: b.JoinRows(*pieces(b, words, literal, most), separator=text))
     form = _ONE_OR_RUN.fullmatch(pattern)
     if form is None or not everywhere or (form["run"] and text is None):
-        raise Unsupported(f"standard ONNX cannot replace the matches of {pattern!r}", remedy=EXTENSIONS_REMEDY)
+        raise Unsupported(f"standard ONNX cannot replace the matches of {pattern!r}", remedy=_EXTENSIONS_REMEDY)
     one, is_run = form["one"], bool(form["run"])
     members = [chr(code) for code in range(128) if compile_pattern(one).fullmatch(bytes([code]))]
     is_listed = not _BEYOND_ASCII.search(one)

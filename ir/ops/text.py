@@ -56,18 +56,22 @@ def normalized_type(x: Value, *, case_change_action: str, stopwords: Sequence[st
 
 
 @kernel("StringNormalizer")
-def normalize(x: Array, *, case_change_action: str, is_case_sensitive: int, stopwords: Sequence[str] = ()) -> Array:
+def normalize(
+    x: Array, *, case_change_action: str, is_case_sensitive: int, stopwords: Sequence[str] = (), locale: str = ""
+) -> Array:
     if x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"it takes one row of words, not the shape {x.shape}")
     key = _CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"]
-    dropped = {_by_letter(key, word) for word in stopwords}
+    dropped = {_by_letter(key, word, locale) for word in stopwords}
     change = _CASE_CHANGES[case_change_action]
-    kept = [_by_letter(change, word) for word in x.flat if _by_letter(key, word) not in dropped]
+    kept = [_by_letter(change, word, locale) for word in x.flat if _by_letter(key, word, locale) not in dropped]
     return np.array(kept or [""], STRING).reshape(*x.shape[:-1], -1)
 
 
-def _by_letter(change: Any, word: str) -> str:
+def _by_letter(change: Any, word: str, locale: str) -> str:
     """A locale changes case one letter for one, so that it leaves the German sharp s alone."""
+    if locale in ("C", "POSIX"):  # these know only ASCII
+        return "".join(change(letter) if letter.isascii() else letter for letter in word)
     return "".join(new if len(new := change(letter)) == 1 else letter for letter in word)
 
 

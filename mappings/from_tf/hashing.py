@@ -33,7 +33,8 @@ class Feature(NamedTuple):
 
 @from_tf(*_METHODS)
 def hash_bucket(b: Builder, x: Value, *, op: str, num_buckets: int, key: Ints = ()) -> Value:
-    return b.HashBucket(x, buckets=num_buckets, method=_METHODS[op], key=key)
+    hashes = b.HashBytes(*to_bytes(b, x), method=_METHODS[op], key=key)
+    return b.reshape(b.cast(b.Mod(hashes, num_buckets), INT64), b.Shape(x))
 
 
 def _low_bytes(b: Builder, x: Value, count: int) -> Value:

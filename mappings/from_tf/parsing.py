@@ -98,5 +98,9 @@ def parse_with_ragged(
     b: Builder, x: Value, names: Value, sparse: Value, dense: Value, ragged: Value, defaults: Values, **attrs: Any
 ) -> Values:
     rows = [_ragged_feature(b, x, *each) for each in zip(_keys([ragged]), attrs["ragged_value_types"], strict=True)]
-    splits = [b.cast(each[1], dtype) for each, dtype in zip(rows, attrs["ragged_split_types"], strict=True)]
+    count = b.Where(b.rank(x) > 0, b.Size(x) + 1, 0)  # a single example has no splits
+    splits = [
+        b.cast(b.narrow(each[1], 0, 0, count), dtype)
+        for each, dtype in zip(rows, attrs["ragged_split_types"], strict=True)
+    ]
     return [*parse(b, x, names, [sparse], [dense], defaults, **attrs), *(each[0] for each in rows), *splits]

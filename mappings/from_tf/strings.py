@@ -16,7 +16,7 @@ from graphferry.ir.ops.rows import (
     starts_of,
     tally,
 )
-from graphferry.ir.ops.string_bytes import from_bytes, starts_character, to_bytes
+from graphferry.ir.ops.string_bytes import from_bytes, on_vector, pieces, starts_character, to_bytes
 from graphferry.ir.types import axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.axes import scalar
@@ -34,8 +34,15 @@ def is_space(b: Builder, data: Value) -> Value:
     return b.Equal(data, ord(" ")) | ((data >= ord("\t")) & (data <= ord("\r")))
 
 
+def _before_nul(b: Builder, x: Value) -> Value:
+    parts, splits = pieces(b, x, "\0", 1)
+    return b.Gather(parts, starts_of(b, splits))
+
+
 @from_tf("StringLower", "StringUpper")
 def change_case(b: Builder, x: Value, *, op: str, encoding: str) -> Value:
+    if encoding:  # TensorFlow then reads up to the first NUL character
+        x = on_vector(b, x, lambda words: _before_nul(b, words))
     return b.ChangeCase(x, action=op.removeprefix("String").lower(), unicode=bool(encoding))
 
 

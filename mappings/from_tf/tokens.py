@@ -52,6 +52,8 @@ def split_at_any(b: Builder, x: Value, delimiter: Value, *, skip_empty: bool) ->
 @from_tf("StringSplitV2", limits="the separator must be a constant")
 def split(b: Builder, x: Value, sep: Value, *, maxsplit: int) -> list[Value]:
     x, separator = b.reshape(x, [-1]), constant_text(sep, "the separator")
+    if maxsplit == 0:
+        return _sparse_tokens(b, x, b.arange(b.Size(x) + 1))
     if separator:
         return _sparse_tokens(b, *pieces(b, x, separator, maxsplit if maxsplit > 0 else None))
     if maxsplit > 0:
@@ -138,7 +140,6 @@ def encode(
 ) -> Value:
     codes, splits = b.vector([x]), as_splits(b, partition)
     is_valid = (codes >= 0) & (codes <= 0x10FFFF) & ((codes < 0xD800) | (codes > 0xDFFF))
-    is_valid &= ((codes < 0xFDD0) | (codes > 0xFDEF)) & (b.Mod(codes, 0x10000) < 0xFFFE)
     if errors == "ignore":
         (codes,), splits = kept(b, is_valid, codes), kept_splits(b, splits, is_valid)
     else:

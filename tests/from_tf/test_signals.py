@@ -106,11 +106,10 @@ COVERED.update(f"{kind}ND" for kind in KINDS)
 def test_transform_of_any_rank(kind):
     """TensorFlow runs these on a GPU only, so its transforms of two axes stand in."""
     values = Draw(kind, 0).array([2, 4, 6], "float32" if kind == "RFFT" else "complex64")
-    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+    with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(values.dtype, [None, 4, 6], "x")
         getattr(tf.raw_ops, f"{kind}ND")(input=x, fft_length=[4, 6], axes=[-2, -1], name="y")
-        lengths = {"fft_length": [4, 6]} if "R" in kind else {}
-        expected = session.run(getattr(tf.raw_ops, f"{kind}2D")(input=x, **lengths), {x: values})
+    expected = getattr(tf.raw_ops, f"{kind}2D")(input=values, **({"fft_length": [4, 6]} if "R" in kind else {}))
     imported = graphferry.import_graph(graph.as_graph_def(), inputs=["x:0"], outputs=["y:0"])
     np.testing.assert_allclose(graphferry.run(imported, {"x:0": values})["y:0"], expected, atol=1e-5)
 

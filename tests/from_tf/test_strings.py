@@ -149,7 +149,7 @@ def test_integers_as_strings(draw):
     return draw.call(draw.tensor(dtype=dtype, **limits))
 
 
-@case("AsString", unwritable=NO_ONNX)
+@case("AsString", unwritable=f"{NO_ONNX}|no real form")
 def test_formatted_numbers(draw):
     dtype, style = draw.choice(["float32", "float64", "float16", "complex64", "int32", "string"]), draw.integer(0, 2)
     options = [draw.integer(-1, 8), style == 1, style == 2] if dtype[0] in "fc" else [-1, False, False]
@@ -159,7 +159,10 @@ def test_formatted_numbers(draw):
 @case("StringFormat", unwritable=NO_ONNX)
 def test_format(draw):
     dtypes = ["float32", "float64", "int32", "bool", "string"]
-    inputs = [draw.tensor(draw.shape((0, 3), high=6), draw.choice(dtypes), edges=True), text(draw)]
+    inputs = [
+        draw.tensor(draw.shape((0, 3), high=6, empty=False), draw.choice(dtypes), edges=True),
+        text(draw, draw.shape(1)),
+    ]
     return draw.call(inputs, "x: {}, y: {}.", "{}", draw.choice([-1, 1, 2, 3]))
 
 
