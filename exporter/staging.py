@@ -2,12 +2,12 @@
 
 import ctypes
 import os
-import shutil
 import sys
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from graphferry.exporter.scratch import SET_ASIDE, scratch_folder
 from graphferry.ir.errors import BadArgument, Error
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -22,6 +22,7 @@ class Staging:
     def __init__(self, target: str | os.PathLike[str], source: str | os.PathLike[str] | None = None) -> None:
         self.target = Path(os.path.abspath(target))
         self._spelt = target
+        self._stack = ExitStack()
         self._source = None if source is None else Path(os.path.abspath(source))
 
     def __enter__(self) -> Self:
@@ -29,14 +30,14 @@ class Staging:
             self._check_source()
             self._check_replaceable()
             home = next(folder for folder in self.target.parents if folder.exists())
-            self._scratch = Path(tempfile.mkdtemp(prefix=".graphferry-", dir=home))
+            self._scratch = self._stack.enter_context(scratch_folder(home))
         except OSError as fault:
             raise self._failure(fault) from None
         self.path = self._scratch / self.target.name
         return self
 
     def __exit__(self, _kind: object, fault: BaseException | None, _trace: object) -> None:
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._stack.close()
         if isinstance(fault, OSError):
             raise self._failure(fault) from None
 
@@ -80,7 +81,11 @@ class Staging:
         if any(_is_same(folder, self.target) for folder in (*source.parents, *source.resolve().parents)):
             raise BadArgument("the source is inside the target's folder", remedy=remedy, file=self._spelt)
         is_near = self.target.is_file() and self.target.parent.resolve().is_relative_to(source.parent.resolve())
-        if is_near and any(_is_same(path, self.target) for path in _external_data(source)):
+        if (
+            is_near
+            and not _begins_as_onnx(self.target)
+            and any(_is_same(path, self.target) for path in _external_data(source))
+        ):
             raise BadArgument("the target holds the source's weights", remedy=remedy, file=self._spelt)
 
     def _check_replaceable(self) -> None:
@@ -106,6 +111,12 @@ def _is_saved_model(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _SAVED_MODEL_FILES)
 
 
+def _begins_as_onnx(path: Path) -> bool:
+    """Spares the usual rerun a second reading of the source."""
+    with path.open("rb") as stream:
+        return path.suffix.lower() == ".onnx" and stream.read(1) == b"\x08"  # the key of ir_version
+
+
 def _external_data(model: Path | None) -> set[Path]:
     """The data files of `model`, if it is an ONNX file."""
     from graphferry.formats.onnx.records import read_model
@@ -116,15 +127,20 @@ def _external_data(model: Path | None) -> set[Path]:
         return set()
 
 
+def _exchange_at_once(a: Path, b: Path) -> bool:
+    if sys.platform == "win32":
+        return False
+    library, first, second = ctypes.CDLL(None), os.fsencode(a), os.fsencode(b)
+    if hasattr(library, "renameat2"):
+        return bool(library.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE) == 0)
+    return hasattr(library, "renamex_np") and library.renamex_np(first, second, _RENAME_EXCHANGE) == 0
+
+
 def _exchange(new: Path, old: Path) -> None:
     """Put a folder in the place of another: in one step where the file system can, else in two."""
-    library = None if sys.platform == "win32" else ctypes.CDLL(None)
-    first, second = os.fsencode(new), os.fsencode(old)
-    if hasattr(library, "renameat2") and library.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE) == 0:  # type: ignore[union-attr]
+    if _exchange_at_once(new, old):
         return
-    if hasattr(library, "renamex_np") and library.renamex_np(first, second, _RENAME_EXCHANGE) == 0:  # type: ignore[union-attr]
-        return
-    aside = new.with_name(f"{new.name}.old")
+    aside = new.with_name(SET_ASIDE)
     try:
         old.rename(aside)
         new.rename(old)

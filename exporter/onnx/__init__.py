@@ -7,7 +7,7 @@ import onnx
 
 import graphferry
 from graphferry.exporter.onnx.extensions import EXTENSIONS
-from graphferry.exporter.onnx.interface import declare_interface, hide_ranks
+from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks
 from graphferry.exporter.onnx.names import writable
 from graphferry.exporter.onnx.opsets import OLDEST_OPSET, lower_to_opset
 from graphferry.exporter.onnx.protos import GraphWriter
@@ -45,6 +45,8 @@ def write_onnx(
     declare_interface(model.graph, graph)
     model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in sorted(writer.domains.items()))
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
+    model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import))
+    give_shapes(model, writer.initializers)
     write_model(path, model, writer.initializers)
     return graph.notes, dialect.opset, not dialect.heeds_runtime
 

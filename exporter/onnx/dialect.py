@@ -13,7 +13,7 @@ from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.forms import Form, form_at
 
 # ONNX Runtime has no kernel for these, but expands or fuses them well.
-_EXPANDED = frozenset({"GroupNormalization", "HardSwish", "Mish", "Swish"})
+_EXPANDED = frozenset({"GroupNormalization", "HardSwish", "Mish"})
 _HALF, _FLOAT = "tensor(float16)", "tensor(float)"
 
 Binding = tuple[tuple[Parameter, str], ...]  # the spelt type of each input, then of each output

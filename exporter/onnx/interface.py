@@ -1,19 +1,20 @@
 """The inputs and outputs of the main graph."""
 
+import copy
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import onnx
 
 from graphferry.exporter.onnx.names import DimNames, writable
-from graphferry.formats.onnx.types import type_proto
+from graphferry.formats.onnx.tensors import tensor_proto
+from graphferry.formats.onnx.types import ANY_RANK, type_proto
+from graphferry.formats.onnx.writing import is_streamed
 from graphferry.ir.builder import Builder
-from graphferry.ir.dims import Sym
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.rewriter import recount_users
+from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import SequenceType, TensorType, Type, symbols_in
-
-# The checker demands a shape, and ONNX Runtime takes any feed for an input that is declared as a scalar.
-ANY_RANK = "ANY_RANK"
 
 
 def is_unranked(type: Type) -> bool:
@@ -40,23 +41,42 @@ def hide_ranks(graph: Graph) -> None:
 
 
 def declare_interface(proto: onnx.GraphProto, graph: Graph) -> None:
+    """A tensor of unknown rank has no shape yet; see `give_shapes`."""
     kept: dict[str, Any] = graph.metadata.get("onnx", {})
     dim_names = DimNames(name for value in graph.inputs for name in symbols_in(value.type))
-    for side, values, typed in (
-        (proto.input, graph.inputs, graph.inputs),
-        (proto.output, graph.outputs, graph.results),
-    ):
-        for value, source in zip(values, typed, strict=True):
-            name = str(value.name)
-            declared = dict(enumerate(kept.get("dims", {}).get(name) or ()))
 
-            def name_dim(axis: int, dim: Sym, name: str = name, declared: dict[int, object] = declared) -> str:
-                return dim_names.name(dim, name, axis, declared.get(axis))
+    def info(name: str, type: Type) -> onnx.ValueInfoProto:
+        declared = dict(enumerate(kept.get("dims", {}).get(name) or ()))
+        spelt = type_proto(type, lambda axis, dim: dim_names.name(dim, name, axis, declared.get(axis)))
+        return onnx.ValueInfoProto(name=writable(name), type=spelt, **kept.get("values", {}).get(name, {}))
 
-            type = value.type if is_unranked(source.type) and source.dtype == value.dtype else source.type
-            info = side.add(
-                name=writable(name), type=type_proto(type, name_dim), **kept.get("values", {}).get(name, {})
-            )
-            if is_unranked(type):
-                info.type.tensor_type.shape.SetInParent()
-                info.type.denotation = ANY_RANK
+    proto.input.extend(info(str(value.name), value.type) for value in graph.inputs)
+    for output, result in zip(graph.outputs, graph.results, strict=True):
+        is_vaguer = is_unranked(result.type) and result.dtype == output.dtype
+        proto.output.append(info(str(output.name), output.type if is_vaguer else result.type))
+
+
+def give_shapes(model: onnx.ModelProto, initializers: Mapping[str, Tensor]) -> None:
+    """The checker demands a shape of every input and output, and that it agrees with ONNX's own inference."""
+
+    def lacks_shape(info: onnx.ValueInfoProto) -> bool:
+        return info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape")
+
+    def mark(infos: Iterable[onnx.ValueInfoProto]) -> None:
+        for info in filter(lacks_shape, infos):
+            info.type.tensor_type.shape.SetInParent()
+            info.type.denotation = ANY_RANK
+
+    mark(model.graph.input)
+    if not any(map(lacks_shape, model.graph.output)):
+        return
+    probe = copy.deepcopy(model)
+    for name, tensor in initializers.items():
+        if is_streamed(tensor):
+            probe.graph.input.add(name=name, type=type_proto(TensorType(tensor.dtype, tensor.shape)))
+        else:
+            probe.graph.initializer.append(tensor_proto(tensor, name))
+    for info, inferred in zip(model.graph.output, onnx.shape_inference.infer_shapes(probe).graph.output, strict=True):
+        if lacks_shape(info) and not lacks_shape(inferred) and inferred.type.tensor_type.shape.dim:
+            info.type.CopyFrom(inferred.type)
+    mark(model.graph.output)

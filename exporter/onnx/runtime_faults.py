@@ -163,3 +163,13 @@ def unique_with_nan(b: Builder, node: Node) -> Replacement:
     keys = b.Where(is_nan, b.Size(flat), ranks)
     _, first, *others = b.many("Unique", keys, sorted=node.attrs["sorted"], outputs=max(len(node.outputs), 2))
     return [b.Gather(flat, first), first, *others][: len(node.outputs)]
+
+
+@_GUARDS.rule("DFT")
+def exact_count_of_bins(b: Builder, node: Node) -> Replacement:
+    """An inverse to real numbers writes out of bounds if it gets more bins than its length needs."""
+    x, length, axis = node.input(0), node.optional_input(1), node.optional_input(2)
+    if length is None or not (node.attrs["inverse"] and node.attrs["onesided"]):
+        return None
+    bins = b.narrow(x, -2, 0, length / 2 + 1) if axis is None else b.Slice(x, [0], [length / 2 + 1], [axis])
+    return b.DFT(bins, length, axis, **node.attrs)

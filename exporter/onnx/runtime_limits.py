@@ -20,6 +20,11 @@ _FAILING_TYPES = {
     "ReduceMin": ("tensor(bool)",),
     "Sign": _HALVES,  # NaN gives 0
 }
+# By mode and rank, the axes that Resize can interpolate along.
+_INTERPOLATED = {
+    "linear": {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]},
+    "cubic": {2: [{0, 1}], 4: [{2, 3}]},
+}
 
 
 def failing_types(node: Node) -> tuple[str, ...]:
@@ -58,8 +63,16 @@ def padding_as_wide_as_window(node: Node) -> bool:
 
 
 @_limit("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv")
-def dilated_same_padding(node: Node) -> bool:
-    return node.attrs["auto_pad"].startswith("SAME") and any(step > 1 for step in node.attrs.get("dilations", ()))
+def same_padding_with_gaps(node: Node) -> bool:
+    """Dilation is left out of the sum, and padding that comes out negative shifts the windows."""
+    if not node.attrs["auto_pad"].startswith("SAME"):
+        return False
+    if any(step > 1 for step in node.attrs.get("dilations", ())):
+        return True
+    slack = 1 if "Conv" in node.op and node.attrs["auto_pad"] == "SAME_UPPER" else 0  # that one is taken off the end
+    sizes = node.attrs.get("kernel_shape") or (node.input(3 if node.op == "QLinearConv" else 1).maybe_shape or ())[2:]
+    pairs = zip(node.attrs.get("strides", ()), sizes, strict=False)
+    return any(isinstance(size, int) and stride > size + slack for stride, size in pairs)
 
 
 @_limit("AveragePool")
@@ -92,3 +105,46 @@ def zero_point_by_channel(node: Node) -> bool:
 def always(node: Node) -> bool:
     """It leaves out the epsilon, and the checker cannot expand it."""
     return True
+
+
+@_limit("Col2Im")
+def other_than_two_axes(node: Node) -> bool:
+    return node.input(1).maybe_shape != (2,)
+
+
+@_limit("ConvTranspose")
+def same_size_and_output_padding(node: Node) -> bool:
+    """Shape inference adds the padding to the size, and the kernel does not."""
+    return node.attrs["auto_pad"].startswith("SAME") and any(node.attrs.get("output_padding", ()))
+
+
+@_limit("Einsum")
+def implicit_capitals(node: Node) -> bool:
+    equation = node.attrs["equation"]
+    return "->" not in equation and equation != equation.lower()
+
+
+@_limit("LRN")
+def other_than_images_and_odd_windows(node: Node) -> bool:
+    shape = node.input(0).maybe_shape
+    is_positive = node.attrs["alpha"] > 0 and node.attrs["beta"] > 0
+    return not is_positive or node.attrs["size"] % 2 == 0 or (shape is not None and len(shape) != 4)
+
+
+@_limit("Pad")
+def reflection_past_the_far_edge(node: Node) -> bool:
+    shape, pads, given = node.input(0).maybe_shape, node.input(1).ints(), node.optional_input(3)
+    if node.attrs["mode"] != "reflect" or shape is None or pads is None:
+        return False
+    axes = list(range(len(shape))) if given is None else given.ints() or []
+    pairs = zip(axes * 2, pads, strict=False)
+    return any(isinstance(size := shape[axis], int) and amount > 0 and amount >= size for axis, amount in pairs)
+
+
+@_limit("Resize")
+def interpolation_along_other_axes(node: Node) -> bool:
+    before, after, mode = node.input(0).maybe_shape, node.output.maybe_shape, node.attrs["mode"]
+    if mode == "nearest" or before is None or after is None:
+        return False
+    changed = {axis for axis, pair in enumerate(zip(before, after, strict=True)) if dims.differ(*pair)}
+    return not any(changed <= axes for axes in _INTERPOLATED[mode].get(len(before), ()))

@@ -1,4 +1,4 @@
-"""Stand-ins for primitive ops that ONNX Runtime lacks for a dtype or an opset, where no cast helps."""
+"""Stand-ins for nodes that ONNX Runtime cannot run, where no cast helps and a decomposition is slow or missing."""
 
 import math
 
@@ -10,6 +10,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, UINT64
 from graphferry.ir.graph import Node
+from graphferry.ir.ops.windows import explicit_pads, pad_spatially, sizes_of, windows_of
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.types import SequenceType
 from graphferry.ir.value import Value
@@ -55,8 +56,8 @@ def uniform_from_coin_flips(b: Builder, node: Node) -> Replacement:
     digits = ml_dtypes.finfo(dtype).nmant + 1
     ones = b.full([b.Size(node.input(0)), digits], 1, wide)
     whole_seed = None if seed is None else int(np.float32(seed).view(np.uint32))
-    doubled_bits = b.Dropout(ones, b.constant(0.5), b.constant(True), seed=whole_seed)
-    unit = b.reshape(doubled_bits @ 0.5 ** np.arange(2, digits + 2), b.Shape(node.input(0)))
+    _, bits = b.many("Dropout", ones, b.constant(0.5), b.constant(True), seed=whole_seed, outputs=2)
+    unit = b.reshape(b.cast(bits, wide) @ 0.5 ** np.arange(1, digits + 1), b.Shape(node.input(0)))
     low, high = node.attrs["low"], node.attrs["high"]
     return b.cast(unit if (low, high) == (0, 1) else unit * (high - low) + low, dtype)
 
@@ -78,3 +79,21 @@ def power_of_uint64(b: Builder, node: Node) -> Replacement:
     if dtypes.is_integer(base.dtype) and dtypes.is_integer(exponent.dtype):
         return power_by_squaring(b, base, exponent)
     return b.cast(b.Pow(b.cast(base, FLOAT64), b.cast(exponent, FLOAT64)), base.dtype)
+
+
+@SUBSTITUTES.rule("AveragePool", "Conv", "MaxPool")
+def same_as_explicit_padding(b: Builder, node: Node) -> Replacement:
+    x = node.input(0)
+    if not node.attrs["auto_pad"].startswith("SAME") or len(node.outputs) > 1 or not dtypes.is_float(x.dtype):
+        return None
+    windows = windows_of(node.attrs, sizes_of(b, node.input(1))[2:] if node.op == "Conv" else None)
+    pairs, attrs = explicit_pads(b, x, windows), node.attrs | {"auto_pad": "NOTSET", "pads": None}
+    attrs.pop("ceil_mode", None)
+    amounts = [amount for side in zip(*pairs, strict=True) for amount in side]
+    is_static = all(isinstance(amount, int) for amount in amounts)
+    if is_static and (node.op == "Conv" or all(max(pair) < w.size for pair, w in zip(pairs, windows, strict=True))):
+        return b.emit(node.op, node.inputs, attrs | {"pads": amounts})
+    if node.op == "AveragePool" and not node.attrs["count_include_pad"]:
+        return None
+    padded = pad_spatially(b, x, pairs, -np.inf if node.op == "MaxPool" else 0)
+    return b.emit(node.op, [padded, *node.inputs[1:]], attrs)

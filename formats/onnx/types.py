@@ -12,6 +12,8 @@ from graphferry.ir.types import MapType, OptionalType, SequenceType, TensorType,
 
 # Exporters write these for "any size", so two dims of such a name need not be equal.
 _NAMELESS = frozenset({"", "*", "-1", "None", "none", "null", "unk", "unknown", "dynamic"})
+# Marks a scalar that stands for a tensor of unknown rank: the checker demands a shape, and runtimes take any feed.
+ANY_RANK = "ANY_RANK"
 
 
 def declared_dims(proto: onnx.TypeProto.Tensor) -> list[int | str | None] | None:
@@ -30,7 +32,8 @@ def read_type(proto: onnx.TypeProto) -> Type:
     if kind is None:
         raise InvalidModel("its type is missing")
     if kind == "tensor_type":
-        return tensor_type(dtypes.from_onnx(proto.tensor_type.elem_type), declared_dims(proto.tensor_type))
+        sizes = None if proto.denotation == ANY_RANK else declared_dims(proto.tensor_type)
+        return tensor_type(dtypes.from_onnx(proto.tensor_type.elem_type), sizes)
     if kind == "optional_type":
         return OptionalType(read_type(proto.optional_type.elem_type))
     if kind == "map_type" and isinstance(item := read_type(proto.map_type.value_type), TensorType):

@@ -58,4 +58,13 @@ def check_written(case, opset):
     assert opset in (None, account.opset)
     if not account.is_beyond_runtime:
         for got, want in zip(run_written(model, case.inputs), case.outputs, strict=True):
-            assert_same(got, want, case.rtol, max(case.atol, 1e-6), values=not RANDOM.search(case.name))
+            assert_same(got, want, case.rtol, max(case.atol, _rounding(want)), values=not RANDOM.search(case.name))
+
+
+def _rounding(want):
+    """The tests' own tolerance is for NumPy, which computes in float64: allow the last bits of the largest element."""
+    if not isinstance(want, np.ndarray) or want.dtype.kind != "f":
+        return 0
+    return float(np.abs(want[np.isfinite(want)]).max(initial=0) * np.finfo(want.dtype).eps) * (
+        4 if want.itemsize > 2 else 1
+    )

@@ -1,0 +1,177 @@
+"""The choice of opset, the rewrites for older ones, and what ONNX Runtime cannot run."""
+
+import importlib.util
+import os
+import platform
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import graphferry
+from graphferry.exporter.onnx import kernels
+from graphferry.ir import dtypes
+from graphferry.ir.builder import Builder
+from graphferry.ir.errors import BadArgument, Unsupported
+from harness.onnx_models import Fixed, case, in_runtime, integers, normal, one_node
+from harness.onnx_nodes import all_cases, assert_same
+from harness.onnx_written import check_written, run_written, written
+
+WORDS = np.array(["a", "b"], object)
+EVERY = 1 if int(os.environ.get("GRAPHFERRY_DRAWS", "3")) > 3 else 7
+
+
+def rewritten(model, **options):
+    return written(graphferry.import_graph(model), **options)
+
+
+def ops_in(model):
+    return [node.op_type for node in model.graph.node]
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "opset"),
+    [
+        ("Relu", [normal(2)], 18),
+        ("Swish", [normal(2)], 18),
+        ("ReduceMax", [normal(2) > 0], 18),
+        ("Equal", [WORDS, WORDS], 19),
+        ("Gelu", [normal(2)], 20),
+        ("StringConcat", [WORDS, WORDS], 20),
+        ("RMSNormalization", [normal(2), normal(2)], 23),
+    ],
+)
+def test_default_opset(op, inputs, opset):
+    model, account = rewritten(one_node(op, *inputs, opset=28)[0])
+    assert (account.opset, model.opset_import[0].version, account.is_beyond_runtime) == (opset, opset, False)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attrs", "opset", "message"),
+    [
+        (
+            "StringConcat",
+            [WORDS, WORDS],
+            {},
+            18,
+            r"opset 18 cannot.*\n  StringConcat \(string\): 1.*'y0'.*needs opset 20",
+        ),
+        ("ScatterND", [normal(2), np.array([[0]]), normal(1)], {"reduction": "add"}, 13, "ScatterND.*needs opset 16"),
+        ("Cast", [normal(2)], {"to": 22}, 18, r"Cast \(float32, int4\).*needs opset 21"),
+        ("Optional", [normal(2)], {}, 28, "Optional.*only up to opset 27"),
+        ("ImageDecoder", [np.uint8([1])], {}, None, "ImageDecoder.*ONNX Runtime cannot run it.*opset 29"),
+    ],
+)
+def test_refusal_names_the_op_and_its_opset(op, inputs, attrs, opset, message):
+    with pytest.raises(Unsupported, match=message):
+        rewritten(one_node(op, *inputs, opset=28, **attrs)[0], opset=opset)
+
+
+@pytest.mark.parametrize("opset", [0, 12, 30])
+def test_opsets_that_cannot_be_written(opset):
+    with pytest.raises(BadArgument, match="from 13 to 29"):
+        rewritten(one_node("Relu", normal(2))[0], opset=opset)
+
+
+def test_opset_29_is_written_without_regard_to_the_runtime():
+    model, account = rewritten(one_node("Erf", normal(2, dtype="d"))[0], opset=29)
+    assert (ops_in(model), account.notes, account.is_beyond_runtime) == (["Erf"], [], True)
+
+
+def test_lost_precision_is_noted():
+    model, account = rewritten(one_node("Conv", normal(1, 1, 4, dtype="d"), normal(1, 1, 2, dtype="d"))[0])
+    assert ops_in(model) == ["Cast", "Cast", "Conv", "Cast"]
+    assert account.notes == ["Conv is computed in float32, as ONNX Runtime lacks it for float64: precision is lost."]
+
+
+def test_float16_stays_narrow():
+    assert ops_in(rewritten(one_node("Conv", normal(1, 1, 4, dtype="e"), normal(1, 1, 2, dtype="e"))[0])[0]) == ["Conv"]
+
+
+@pytest.mark.parametrize(
+    ("source", "feeds"),
+    [
+        case("Reshape", normal(2, 0, 3), np.array([0, 4, 5, 0]), allowzero=1, dynamic=3),
+        case("Reshape", normal(2, 6), np.array([3, -1, 2]), allowzero=1, dynamic=2),
+        case("Shape", normal(2, 3, 4), start=1, end=-1, dynamic=3),
+        case("Split", normal(7, 2), num_outputs=3, outputs=3, dynamic=1),
+        case("ReduceMax", normal(2, 3, 4), np.array([-1, 0]), keepdims=0),
+        case("ReduceMean", normal(2, 3, 4), np.array([1]), dynamic=3),
+        case("ReduceProd", normal(2, 3), np.zeros(0, int), noop_with_empty_axes=1),
+        case("ReduceL2", normal(2, 3), Fixed([-1])),
+        case("Pad", normal(2, 3), np.array([1, 2]), None, np.array([-1]), mode="edge"),
+        case("Pad", normal(2, 3), Fixed([1, 2, 0, 4]), mode="wrap", opset=19),
+        case("CumProd", normal(2, 3, 4), np.array(-2), exclusive=1, reverse=1, opset=26),
+        case("AveragePool", normal(1, 2, 7), kernel_shape=[2], dilations=[2], opset=19),
+        case("MaxPool", normal(1, 1, 2, 5), kernel_shape=[1, 2], strides=[2, 2], ceil_mode=1, opset=22),
+        case("BitCast", integers(-9, 9, 5), to=12, opset=26),
+        case("QuantizeLinear", normal(4), Fixed(0.1, "f"), output_dtype=3, opset=21),
+        case("GridSample", normal(1, 2, 3, 3), normal(1, 2, 2, 2), mode="cubic", opset=20),
+    ],
+)
+@pytest.mark.parametrize("opset", [13, 17])
+def test_older_opset_computes_the_same(source, feeds, opset):
+    model, _ = rewritten(source, opset=opset)
+    for got, want in zip(in_runtime(model, feeds), in_runtime(source, feeds), strict=True):
+        assert_same(got, want, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(("op", "mean", "spread"), [("RandomUniform", 0.5, 12**-0.5), ("RandomNormal", 0, 1)])
+def test_random_numbers_where_the_runtime_has_no_kernel(op, mean, spread):
+    (drawn,) = run_written(rewritten(one_node(op, shape=[100, 200], seed=1.0)[0], opset=23)[0], [])
+    assert (drawn.shape, drawn.dtype, len(np.unique(drawn)) > 19_000) == ((100, 200), np.float32, True)
+    np.testing.assert_allclose([drawn.mean(), drawn.std()], [mean, spread], atol=0.03)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_scatter_does_not_race(depth):
+    count = 100_000
+    with Builder() as b:
+        indices = b.input("indices", "q", [None, depth])
+        updates = b.full([b.dim(indices, 0), *[2] * (3 - depth)], 1, dtypes.FLOAT32)
+        b.output("y", b.ScatterND(np.zeros((2, 2, 2), "f"), indices, updates, reduction="add"))
+    (sums,) = run_written(written(b.graph)[0], [np.full((count, depth), -1)])
+    assert (sums[1, 1].tolist(), sums[0].any()) == ([count, count], False)
+
+
+def test_guards_cost_nothing_where_no_fault_can_show():
+    with Builder() as b:
+        x = b.input("x", "f", [None, 3, 4])
+        b.output("mean", b.ReduceMean(x, [1, 2]))
+        b.output("count", b.ReduceSum(b.cast(x > 0, dtypes.INT64)))
+        b.output("patched", b.ScatterND(x, [[0], [1]], np.ones((2, 3, 4), "f")))
+    assert ops_in(written(b.graph)[0]) == ["ReduceMean", "Greater", "Cast", "ReduceSum", "ScatterND"]
+    assert ops_in(rewritten(one_node("ReduceMax", normal(3))[0])[0]) == ["ReduceMax"]
+
+
+@pytest.mark.parametrize(("opset", "first"), [(None, 0), (13, 1), (18, 2), (23, 3), (28, 4), (29, 5)])
+def test_node_tests(opset, first):
+    """A refusal must say which opset would do."""
+    needs_locale = "strnormalizer"  # ONNX Runtime asks the machine for en_US.UTF-8
+    cases = [x for x in all_cases() if "expanded" not in x.name and needs_locale not in x.name][first % EVERY :: EVERY]
+    refused = 0
+    for each in cases:
+        try:
+            check_written(each, opset)
+        except Unsupported as refusal:
+            assert "needs opset" in str(refusal) or "up to opset" in str(refusal), each.name
+            refused += 1
+        except Exception as error:
+            error.add_note(each.name)
+            raise
+    assert refused < len(cases) * (0.15 if opset in (13, 18) else 0.05)
+
+
+def test_kernel_table_is_that_of_the_installed_runtime():
+    path = Path(__file__).parents[2] / "scripts/generate_runtime_kernels.py"
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    spec.loader.exec_module(script := importlib.util.module_from_spec(spec))
+    stored = {
+        op: [{x: " ".join(sorted(y)) for x, y in row.items()} for row in rows] for op, rows in kernels.table().items()
+    }
+    installed = script.installed_kernels()
+    if f'"{onnxruntime.__version__}"' in script.TABLE.read_text() and platform.machine() == "x86_64":
+        assert stored == installed, f"run {path.name}"
+    else:  # the table is of the oldest supported release, and others add kernels
+        assert stored.keys() <= installed.keys()
