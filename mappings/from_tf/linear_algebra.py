@@ -156,9 +156,9 @@ def hermitian_eigen(b: Builder, x: Value, *, compute_v: bool) -> list[Value]:
     return [b.cast(result, x.dtype) for result in results]
 
 
-@from_tf("Eig", limits="executes, but does not convert; phases and the order of equal magnitudes may differ")
+@from_tf("Eig", limits="ONNX cannot express it; values come by rising magnitude, and vectors in any phase")
 def eigen(b: Builder, x: Value, *, compute_v: bool, Tout: DType) -> list[Value]:
-    b.note("Eigenvalues of one magnitude may have another order than TensorFlow's, and eigenvectors other phases.")
+    b.note("Eigenvalues may have another order than TensorFlow's, and eigenvectors other phases.")
     values, vectors = b.many("Eig", b.cast(x, Tout), outputs=2)
     return [values, vectors if compute_v else b.constant(0, Tout)]
 

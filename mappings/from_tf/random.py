@@ -1,7 +1,6 @@
 """Random ops that draw anew in each run. The distribution carries over; the numbers do not."""
 
 import math
-from collections.abc import Callable
 
 import ml_dtypes
 
@@ -84,35 +83,25 @@ def bounded_normal(b: Builder, shape: Value, *parameters: Value) -> Value:
     return b.cast(b.Max(b.Min(numbers, high), low), parameters[0].dtype)
 
 
-def _until_accepted(b: Builder, like: Value, propose: Callable[[], tuple[Value, Value]]) -> Value:
-    """For each element, the first of the proposed numbers that is not rejected."""
-
-    def retry(_turn: Value, _goes_on: Value, numbers: Value, is_open: Value) -> list[Value]:
-        proposed, is_rejected = propose()
-        return [is_any(b, is_open & is_rejected), b.Where(is_open, proposed, numbers), is_open & is_rejected]
-
-    return b.loop(None, b.constant(True), [like, b.full(b.Shape(like), True, BOOL)], retry)[0]
-
-
-def _fresh(b: Builder, op: str, like: Value) -> Value:
-    return b.emit(op, [like])[0]
+def gamma_proposal(b: Builder, centre: Value, x: Value) -> tuple[Value, Value, Value]:
+    """Marsaglia and Tsang's candidate for a normal `x`, whether it is one, and the log of its chance of acceptance."""
+    root = 1 + x / b.Sqrt(centre * 9)
+    cube = root * root * root
+    return centre * cube, ~(root <= 0), x * x / 2 + centre * (1 - cube + b.Log(cube))
 
 
 @from_tf("RandomGamma", ignores=_SEEDS, limits=_LIMITS)
 def gamma(b: Builder, shape: Value, alpha: Value) -> Value:
-    """Marsaglia and Tsang's method draws for alpha + 1; a power of a uniform number takes the 1 off again."""
+    """Numbers are drawn for alpha + 1; a power of a uniform number takes the 1 off again."""
     order = b.Expand(b.cast(alpha, FLOAT64), b.vector([shape, b.Shape(alpha)]))
-    centre = order + 2 / 3
 
-    def propose() -> tuple[Value, Value]:
-        x = _fresh(b, "RandomNormalLike", order)
-        root = 1 + x / b.Sqrt(centre * 9)
-        cube = root * root * root
-        bound = x * x / 2 + centre * (1 - cube + b.Log(cube))
-        return centre * cube, (root <= 0) | (b.Log(_fresh(b, "RandomUniformLike", order)) >= bound)
+    def attempt(_turn: Value, _goes_on: Value, numbers: Value, is_open: Value) -> list[Value]:
+        proposed, is_possible, bound = gamma_proposal(b, order + 2 / 3, b.RandomNormalLike(order))
+        is_rejected = is_open & (~is_possible | (b.Log(b.RandomUniformLike(order)) >= bound))
+        return [is_any(b, is_rejected), b.Where(is_open, proposed, numbers), is_rejected]
 
-    numbers = _until_accepted(b, order, propose) * b.Pow(_fresh(b, "RandomUniformLike", order), 1 / order)
-    return b.cast(numbers, alpha.dtype)
+    numbers = b.loop(None, b.constant(True), [order, b.full(b.Shape(order), True, BOOL)], attempt)[0]
+    return b.cast(numbers * b.Pow(b.RandomUniformLike(order), 1 / order), alpha.dtype)
 
 
 @from_tf("RandomPoissonV2", ignores=_SEEDS, limits=_LIMITS)

@@ -16,7 +16,7 @@ from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.scatters import scatter_rows
 
 _PHILOX, _ANY_ALGORITHM = 1, 3
-_LIMITS = "the algorithm must be Philox"
+PHILOX_ONLY = "the algorithm must be Philox"
 _LEAST_UNIFORM = 1e-7  # keeps the logarithm of the Box-Muller transform finite
 _CANDIDATES = 32  # normal numbers drawn for a group of truncated ones; fewer than 4 pass once in 10**35 groups
 _RESERVED_WORDS = 256  # for each truncated number
@@ -27,20 +27,20 @@ def _width(dtype: DType) -> int:
     return 2 if dtype.itemsize == 8 else 1
 
 
-def _pairs(b: Builder, x: Value) -> tuple[Value, Value]:
+def pairs_of(b: Builder, x: Value) -> tuple[Value, Value]:
     pairs = b.reshape(x, [-1, 2])
     return b.Gather(pairs, 0, axis=1), b.Gather(pairs, 1, axis=1)
 
 
-def _uniform(b: Builder, words: Value, dtype: DType) -> Value:
+def uniform_from(b: Builder, words: Value, dtype: DType) -> Value:
     """The low bits are the mantissa. A float64 takes its high half from the first of two words."""
-    bits = joined(b, *_pairs(b, words)[::-1]) if dtype == FLOAT64 else words
+    bits = joined(b, *pairs_of(b, words)[::-1]) if dtype == FLOAT64 else words
     steps = 2 ** int(ml_dtypes.finfo(dtype).nmant)
     return b.cast(b.BitwiseAnd(bits, steps - 1), FLOAT64 if dtype == FLOAT64 else FLOAT32) / steps
 
 
-def _normal(b: Builder, words: Value, dtype: DType) -> Value:
-    first, second = _pairs(b, _uniform(b, words, FLOAT64 if dtype == FLOAT64 else FLOAT32))
+def normal_from(b: Builder, words: Value, dtype: DType) -> Value:
+    first, second = pairs_of(b, uniform_from(b, words, FLOAT64 if dtype == FLOAT64 else FLOAT32))
     radius, angle = b.Sqrt(b.Log(b.Max(first, _LEAST_UNIFORM)) * -2), second * (2 * math.pi)
     return b.reshape(b.stack([b.Sin(angle) * radius, b.Cos(angle) * radius], 1), [-1])
 
@@ -50,13 +50,13 @@ def _truncated_normal(b: Builder, stream: Stream, count: Value, dtype: DType) ->
     group = 4 // _width(dtype)
     starts = b.arange((count + (group - 1)) / group) * (group * _RESERVED_WORDS // 4)
     words = b.stack(stream.block(b, b.Unsqueeze(starts, [1]) + np.arange(_CANDIDATES // group)), -1)
-    candidates = b.reshape(_normal(b, b.reshape(words, [-1]), dtype), [-1, _CANDIDATES])
+    candidates = b.reshape(normal_from(b, b.reshape(words, [-1]), dtype), [-1, _CANDIDATES])
     firsts = b.many("TopK", b.cast(b.Abs(candidates) < 2, FLOAT32), [group], axis=1, outputs=2)[1]
     return b.reshape(b.GatherElements(candidates, firsts, axis=1), [-1])
 
 
 def _integers(b: Builder, words: Value, dtype: DType, bounds: list[Value]) -> Value:
-    bits = joined(b, *_pairs(b, words)) if dtype.itemsize == 8 else words
+    bits = joined(b, *pairs_of(b, words)) if dtype.itemsize == 8 else words
     if not bounds:
         return bits
     low, high = (b.cast(b.cast(bound, INT64), UINT64) for bound in bounds)
@@ -72,11 +72,11 @@ def _draw(b: Builder, op: str, shape: Value, stream: Stream, dtype: DType, bound
     elif "Truncated" in op:
         numbers = _truncated_normal(b, stream, count, dtype)
     else:
-        numbers = (_normal if "Normal" in op else _uniform)(b, words, dtype)
+        numbers = (normal_from if "Normal" in op else uniform_from)(b, words, dtype)
     return b.reshape(b.cast(b.narrow(numbers, 0, 0, count), dtype), sizes)
 
 
-def _stream(b: Builder, key: Value, counter: Value, algorithm: Value) -> Stream:
+def stream_of(b: Builder, key: Value, counter: Value, algorithm: Value) -> Stream:
     if algorithm.require_constant("the random algorithm").item() not in (_PHILOX, _ANY_ALGORITHM):
         raise Unsupported("the only random algorithm that is supported is Philox")
     return Stream.of(b, key, counter)
@@ -96,11 +96,11 @@ def draw_by_seed(b: Builder, shape: Value, seed: Value, *bounds: Value, op: str,
     return _draw(b, op, shape, Stream.seeded(b, seed), dtype, list(bounds))
 
 
-@from_tf(*(f"{op}V2" for op in _DISTRIBUTIONS), limits=_LIMITS)
+@from_tf(*(f"{op}V2" for op in _DISTRIBUTIONS), limits=PHILOX_ONLY)
 def draw_by_counter(
     b: Builder, shape: Value, key: Value, counter: Value, algorithm: Value, *bounds: Value, op: str, dtype: DType
 ) -> Value:
-    return _draw(b, op, shape, _stream(b, key, counter, algorithm), dtype, list(bounds))
+    return _draw(b, op, shape, stream_of(b, key, counter, algorithm), dtype, list(bounds))
 
 
 @from_tf("StatelessRandomGetAlg")
@@ -115,14 +115,16 @@ def key_and_counter(b: Builder, seed: Value, *, op: str) -> list[Value]:
     return [*state, algorithm(b)] if op.endswith("Alg") else state
 
 
-@from_tf("StatelessShuffle", limits=_LIMITS)
+@from_tf("StatelessShuffle", limits=PHILOX_ONLY)
 def shuffle(b: Builder, x: Value, key: Value, counter: Value, algorithm: Value) -> Value:
+    return x if x.maybe_shape == () else shuffled(b, x, stream_of(b, key, counter, algorithm))
+
+
+def shuffled(b: Builder, x: Value, stream: Stream) -> Value:
     """Each row in turn swaps places with one of the rows from it on."""
-    if x.maybe_shape == ():
-        return x
     size = b.dim(x, 0)
     swaps = b.Max(size - 1, 0)
-    words = b.cast(_stream(b, key, counter, algorithm).words(b, swaps), INT64)
+    words = b.cast(stream.words(b, swaps), INT64)
     partners = b.arange(swaps) + b.Mod(words, size - b.arange(swaps))
 
     def swap(turn: Value, goes_on: Value, order: Value) -> list[Value]:

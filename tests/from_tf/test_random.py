@@ -15,9 +15,11 @@ def seed(draw):
 
 
 def state(draw):
-    """A seed, or for the newer ops a key, a counter that may carry, and the algorithm."""
-    if not draw.op.endswith(("V2", "Shuffle")):
-        return [seed(draw)]
+    return key_and_counter(draw) if draw.op.endswith(("V2", "Shuffle")) else [seed(draw)]
+
+
+def key_and_counter(draw):
+    """What the newer ops take: a key, a counter that may carry, and the algorithm."""
     key, counter = (draw.array([size], "uint64", high=2**64 - 1) for size in (1, 2))
     counter[0] = draw.choice([counter[0], 2**64 - 2, 2**32 - 1])
     return [draw.operand(key), draw.operand(counter), draw.choice([1, 3])]
@@ -116,3 +118,23 @@ def test_bounded_normal(draw):
     low, high = np.float32([[1], [21]]), np.float32([[99], [23]])
     x = draw.call([2, SAMPLES], draw.operand(1.0), draw.operand(2.0), low[:, 0], high[:, 0])
     return (x >= low) & (x <= high), is_near(x[0], 1 + 2 * np.sqrt(2 / np.pi)), is_near(x[1], 21.196)
+
+
+@case("StatelessRandomGammaV2", "StatelessRandomGammaV3")
+def test_seeded_gamma(draw):
+    alpha = draw.rng.choice([0.4, 1, 1.01, 7.5], draw.shape((0, 2), empty=False))
+    numbers = [seed(draw)] if draw.op.endswith("V2") else key_and_counter(draw)
+    return draw.call([40, *alpha.shape], *numbers, draw.operand(alpha, draw.choice(FLOATS)))
+
+
+@case("FractionalAvgPool", "FractionalMaxPool")
+def test_fractional_pool(draw):
+    x = draw.tensor([2, *draw.integers(3, 12, 2), 2], draw.choice(["float32", "float64", "int32"]))
+    ratios = [1, draw.real(1, 3), draw.real(1, 3), 1]
+    return draw.call(x, ratios, draw.flag(), draw.flag(), True, draw.integer(1, 99), draw.integer(0, 99))
+
+
+@case("FractionalMaxPool")
+def test_fractional_pool_without_a_seed(draw):
+    pooled, rows, _ = draw.call(draw.tensor([1, 11, 5, 1]), [1, 1.5, 1.5, 1])
+    return tf.reduce_max(pooled), tf.sort(rows[1:] - rows[:-1])
