@@ -28,6 +28,14 @@ def _padding_bias(b: Builder, mask: Value, keys: Value, penalty: float, dtype: D
     return b.Unsqueeze(b.Where(is_kept, b.constant(0, dtype), penalty), [1] if mask.rank == 3 else [1, 2])
 
 
+def _causal_bias(b: Builder, queries: Value, keys: Value, earlier: Value | int) -> Value:
+    """The last query sees every key, however many there are."""
+    count = b.dim(queries, 2)
+    rows = b.Unsqueeze(b.arange(count), [1])
+    is_seen = (b.arange(b.dim(keys, 2)) <= rows + earlier) | b.Equal(rows, count - 1)
+    return b.Where(is_seen, b.constant(0, queries.dtype), float("-inf"))
+
+
 def _attend(
     b: Builder,
     heads: list[Value],
@@ -43,11 +51,13 @@ def _attend(
     queries, keys, values = heads
     if past:
         keys, values = (b.Concat(old, new, axis=2) for old, new in zip(past, heads[1:], strict=True))
+    if is_causal and (past or queries.shape[2] != keys.shape[2]):
+        is_causal, bias = False, plus(_causal_bias(b, queries, keys, b.dim(past[0], 2) if past else 0), bias)
     if mask is not None:
         bias = plus(_padding_bias(b, mask, keys, penalty, queries.dtype), bias)
     if bias is not None:  # ONNX Runtime's kernel for the standard op does not broadcast these
         bias = b.Expand(bias, [b.dim(queries, 2), b.dim(keys, 2)])
-    y = b.Attention(*heads, bias, *past, is_causal=is_causal, scale=scale or None)
+    y = b.Attention(queries, keys, values, bias, is_causal=is_causal, scale=scale or None)
     return [merge_heads(b, y), keys, values]
 
 
@@ -138,13 +148,8 @@ def multi_head_attention(
         q += b.narrow(bias, 0, 0, width)
         if k.rank == 3:  # keys that come split into heads hold their bias already
             k, v = k + b.narrow(bias, 0, width, width * 2), v + b.narrow(bias, 0, width * 2)
-    is_causal = unidirectional == 1
-    if is_causal and q.shape[1] != k.shape[-2]:  # the last query sees every key
-        queries, earlier = b.dim(q, 1), 0 if past_keys is None else b.dim(past_keys, 2)
-        rows = b.Unsqueeze(b.arange(queries), [1])
-        is_seen = (b.arange(b.dim(k, -2) + earlier) <= rows + earlier) | b.Equal(rows, queries - 1)
-        causal_bias = b.Where(is_seen, b.constant(0, q.dtype), float("-inf"))
-        is_causal, score_bias = False, plus(causal_bias, score_bias)
     heads = [split_heads(b, x, num_heads) for x in (q, k, v)]
     past = [x for x in (past_keys, past_values) if x is not None]
-    return _attend(b, heads, past, mask, score_bias, is_causal=is_causal, penalty=mask_filter_value, scale=scale)
+    return _attend(
+        b, heads, past, mask, score_bias, is_causal=unidirectional == 1, penalty=mask_filter_value, scale=scale
+    )

@@ -15,6 +15,7 @@ from graphferry.ir.value import Value
 from graphferry.mappings.onnx_runtime.fusions import plus
 from graphferry.mappings.onnx_runtime.registry import runtime_op
 
+_INT8_INPUT = 4  # an accuracy_level
 _UINT4 = np.dtype(ml_dtypes.uint4)
 
 
@@ -53,23 +54,32 @@ def matmul_n_bits(
     accuracy_level: int = 0,
 ) -> Value:
     if accuracy_level > 1:
-        b.note("MatMulNBits lets ONNX Runtime round its input (accuracy_level); here the input keeps its precision.")
+        b.note("MatMulNBits lets ONNX Runtime round its input (accuracy_level); other runtimes keep its precision.")
     count, dtype = -(-K // block_size), UINT8 if bits == 8 else _UINT4
-    levels = _unpacked(b, packed, bits, (N, K), dtype, flip=True)
-    scales = b.Transpose(b.Reshape(scales, [N, count]))
+    # ONNX Runtime fuses a DequantizeLinear of [K, N] with its MatMul, and then rounds the input to 8 bits.
+    # So the weights get that layout only where the source asks for such rounding.
+    flip = accuracy_level == _INT8_INPUT
+    axis, grid = (0, (count, N)) if flip else (1, (N, count))
+
+    def by_block(parameter: Value) -> Value:
+        rows = b.Reshape(parameter, [N, count])
+        return b.Transpose(rows) if flip else rows
+
+    levels, scales = _unpacked(b, packed, bits, (N, K), dtype, flip=flip), by_block(scales)
     if zeros is None:
-        zeros = b.constant(Tensor(dtype, (count, N), lambda: np.full((count, N), 2 ** (bits - 1), dtype)))
-    elif zeros.dtype == UINT8:
-        zeros = _unpacked(b, zeros, bits, (N, count), dtype, flip=True)
+        zeros = b.constant(Tensor(dtype, grid, lambda: np.full(grid, 2 ** (bits - 1), dtype)))
     else:
-        zeros = b.Transpose(b.Reshape(zeros, [N, count]))
+        zeros = _unpacked(b, zeros, bits, (N, count), dtype, flip=flip) if zeros.dtype == UINT8 else by_block(zeros)
     if groups is None and zeros.dtype == dtype:
-        weights = b.DequantizeLinear(levels, scales, zeros, axis=0, block_size=block_size)
+        weights = b.DequantizeLinear(levels, scales, zeros, axis=axis, block_size=block_size)
     else:
         blocks = b.arange(K) / block_size if groups is None else b.narrow(groups, 0, 0, K)
-        offsets = b.Gather(b.cast(zeros, x.dtype), blocks)
-        weights = (b.DequantizeLinear(levels, b.constant(1, x.dtype)) - offsets) * b.Gather(scales, blocks)
-    return plus(x @ weights, bias)
+        offsets, steps = (b.Gather(b.cast(each, x.dtype), blocks, axis=axis) for each in (zeros, scales))
+        weights = (b.DequantizeLinear(levels, b.constant(1, x.dtype)) - offsets) * steps
+    if flip:
+        return plus(x @ weights, bias)
+    product = b.Gemm(b.Flatten(x, axis=-1), weights, bias, transB=1)
+    return b.reshape(product, [b.Shape(x, end=-1), N])
 
 
 @runtime_op("GatherBlockQuantized")

@@ -101,11 +101,13 @@ def embed_layer_norm(
 ) -> list[Value]:
     total = b.Gather(word_table, ids) + b.Gather(position_table, positions or b.arange(b.dim(ids, 1)))
     total = plus(total, segments and b.Gather(segment_table, segments))
+    return [b.LayerNormalization(total, gamma, beta, epsilon=epsilon), mask_lengths(b, ids, mask), total]
+
+
+def mask_lengths(b: Builder, ids: Value, mask: Value | None) -> Value:
     if mask is None:
-        lengths = b.full([b.dim(ids, 0)], 0, INT32)
-    else:
-        lengths = b.ReduceSum(b.cast(b.Equal(mask, 1), INT32), [1], keepdims=0)
-    return [b.LayerNormalization(total, gamma, beta, epsilon=epsilon), lengths, total]
+        return b.full([b.dim(ids, 0)], 0, INT32)
+    return b.ReduceSum(b.cast(b.Equal(mask, 1), INT32), [1], keepdims=0)
 
 
 @runtime_op("FusedMatMul", "TransposeMatMul")

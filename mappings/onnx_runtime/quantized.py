@@ -5,7 +5,7 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, DType
 from graphferry.ir.value import Value
-from graphferry.mappings.onnx_runtime.fusions import plus
+from graphferry.mappings.onnx_runtime.fusions import mask_lengths, plus
 from graphferry.mappings.onnx_runtime.registry import runtime_op
 from graphferry.mappings.onnx_versions.upgrades import softmax
 
@@ -116,3 +116,29 @@ def dynamic_matmul(
 ) -> Value:
     quantized, x_scale, x_zero = b.many("DynamicQuantizeLinear", x)
     return matmul_to_float(b, quantized, w, x_scale, w_scale, x_zero, w_zero, bias)
+
+
+@runtime_op("QEmbedLayerNormalization", mask_index_type=...)
+def embed_layer_norm(
+    b: Builder,
+    ids: Value,
+    segments: Value | None,
+    word_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None,
+    *parameters: Value | None,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    """`parameters` are the scales of the five weights, then their zero points."""
+    positions = b.arange(b.dim(ids, 1))
+    rows = (
+        b.Gather(word_table, ids),
+        b.Gather(position_table, positions),
+        segments and b.Gather(segment_table, segments),
+    )
+    triples = zip((*rows, gamma, beta), parameters[:5], parameters[5:], strict=True)
+    *embeddings, scale, bias = (b.DequantizeLinear(*triple) for triple in triples if triple[0] is not None)
+    return [b.LayerNormalization(b.Sum(*embeddings), scale, bias, epsilon=epsilon), mask_lengths(b, ids, mask)]

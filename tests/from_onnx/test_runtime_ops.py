@@ -2,10 +2,12 @@
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
 
 import graphferry
-from harness.onnx_models import Fixed, assert_like_runtime, case, integers, normal, one_node
+from harness.onnx_models import Fixed, assert_like_runtime, case, in_runtime, integers, normal, one_node
+from harness.onnx_nodes import assert_same
 
 F = np.float32
 
@@ -22,12 +24,12 @@ def scaled(x, scale=0.05, zero=120):
     return x, Fixed(scale, "f"), Fixed(zero, x.dtype)
 
 
-def n_bits(bits, K, N, zeros=None, groups=False):
+def n_bits(bits, K, N, zeros=None, groups=False, **attrs):
     count = -(-K // 16)
     points = {None: None, "packed": Fixed(octets(N, -(-count * bits // 8))), "float": Fixed(normal(N, count))}[zeros]
     order = Fixed(integers(0, count, K)) if groups else None
     weights = Fixed(octets(N, count, 2 * bits)), Fixed(normal(N * count) / 2**bits), points, order, Fixed(normal(N))
-    return ms("MatMulNBits", normal(2, 3, K), *weights, K=K, N=N, bits=bits, block_size=16, dynamic=2)
+    return ms("MatMulNBits", normal(2, 3, K), *weights, K=K, N=N, bits=bits, block_size=16, dynamic=2, **attrs)
 
 
 def bert(mask=None, past=None, score_bias=None, width=24, **keywords):
@@ -107,6 +109,13 @@ EXACT = [
     ms("MatMulIntegerToFloat", octets(2, 3, 8), octets(8, 4), F(0.01), normal(4), np.uint8(9), octets(4), normal(4)),
     ms("DynamicQuantizeMatMul", X, Fixed(octets(8, 4)), Fixed(0.01, "f"), Fixed(128, "B"), normal(4)),
     ms("QGemm", *scaled(octets(8, 3)), *scaled(octets(4, 8)), integers(-99, 99, 4), transA=1, transB=1, alpha=0.5),
+    ms(
+        "QEmbedLayerNormalization",
+        *(integers(0, 9, 2, 3), KEPT, octets(9, 8), octets(5, 8), octets(2, 8), octets(8), octets(8), KEPT),
+        *np.float32([0.01, 0.02, 0.03, 0.004, 0.005]),
+        *octets(5),
+        outputs=2,
+    ),
     bert(),
     bert(unidirectional=1, scale=0.3, outputs=2),
     bert(width=20, qkv_hidden_sizes=[8, 8, 4]),
@@ -162,8 +171,9 @@ ROUNDED = [
 
 
 @pytest.mark.parametrize(("model", "feeds"), EXACT)
-def test_matches_onnx_runtime(model, feeds):
-    assert_like_runtime(model, feeds)
+def test_matches_onnx_runtime(model, feeds, tmp_path):
+    graphferry.export_graph(assert_like_runtime(model, feeds), tmp_path / "standard.onnx")
+    assert_same(in_runtime(tmp_path / "standard.onnx", feeds), in_runtime(model, feeds), 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize(("model", "feeds"), ROUNDED)
@@ -178,10 +188,18 @@ def test_quantised_softmax_follows_the_opset_that_it_names(version):
     assert_like_runtime(model, feeds, steps=1)
 
 
+@pytest.mark.parametrize("level", [0, 4])
+def test_written_weights_keep_their_accuracy_level_under_onnx_runtimes_optimiser(level, tmp_path):
+    model, feeds = n_bits(4, 64, 8, "packed", accuracy_level=level).values
+    graphferry.export_graph(graphferry.import_graph(model), tmp_path / "standard.onnx")
+    optimised = onnxruntime.InferenceSession(tmp_path / "standard.onnx")
+    assert_same(optimised.run(None, feeds), in_runtime(model, feeds), 1e-4, 1e-5)
+
+
 def test_packed_weights_stay_quantised():
     graph = graphferry.import_graph(n_bits(4, 32, 5).values[0])
     (node,) = (node for node in graph.nodes if node.op == "DequantizeLinear")
-    assert str(node.inputs[0].type) == "uint4[32, 5]"
+    assert str(node.inputs[0].type) == "uint4[5, 32]"
 
 
 @pytest.mark.parametrize(
