@@ -59,6 +59,8 @@ def join_directions(graph: Graph) -> None:
         pairs = enumerate(zip(halves[0].inputs, halves[1].inputs, strict=True))
         inputs = [x if x is None or at in _SHARED_INPUTS else b.Concat(x, y, axis=0) for at, (x, y) in pairs]
         attrs = {key: [*x, *x] if key.startswith("activation") else x for key, x in node.attrs.items()}
+        if "activations" in attrs:  # RNN's default lists two even for one direction
+            attrs["activations"] = attrs["activations"][: len(FAMILIES[node.op].default_activations)] * 2
         joined[node] = joined[other] = b.emit(
             node.op, inputs, attrs | {"direction": "bidirectional"}, len(node.outputs)
         )

@@ -11,7 +11,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT32, INT64
 from graphferry.ir.graph import Body, Graph, Node
 from graphferry.ir.ops.control import runs_every_turn
-from graphferry.ir.passes.affine_forms import NoMatch
+from graphferry.ir.passes.affine_forms import NoMatch, width_of
 from graphferry.ir.passes.cell_patterns import Cell, find_cell
 from graphferry.ir.passes.directions import FLIPS, join_directions, unflipped
 from graphferry.ir.passes.duplicates import merge_duplicates
@@ -70,24 +70,33 @@ class _Sweep:
             raise NoMatch
         self.cell: Cell = cell
         self.live = steps[0].live
-        if any(self.next[x].otherwise not in (None, x) or x.shape[0] != cell.x.shape[0] for x in cell.states):
+        if any(self.next[x].otherwise not in (None, x) for x in cell.states):
+            raise NoMatch
+        batches = {1, cell.x.shape[0], *(x.shape[axis] for x, axis in self._batched())}
+        if any(x.otherwise and x.otherwise not in self.next and x.otherwise.shape[0] not in batches for x in steps):
             raise NoMatch
 
     def results(self) -> list[Value]:
         b, cell, live = self.b, self.cell, self.live
         x, mask, lengths = self._sequence(self._scanned(cell.x)), None, None
-        if live is not None and live.outer.shape[not live.is_lengths] != x.shape[1]:
-            raise NoMatch
-        if live is not None and live.is_lengths:
-            lengths = b.cast(b.Min(b.Max(live.outer, 0), b.cast(b.dim(x, 0), live.outer.dtype)), INT32)
-        elif live is not None:
+        if live is not None and not live.is_lengths:
             mask = self._sequence(live.outer)
 
         # Keras runs backwards by flipping the input, and the mask with it.
         flips = [unflipped(b, each) for each in (x, mask) if each is not None]
-        is_reverse = lengths is None and None not in flips and all(map(self._has_zero_gaps, self.stacked))
+        is_reverse = (
+            not (live and live.is_lengths) and None not in flips and all(map(self._has_zero_gaps, self.stacked))
+        )
         if is_reverse and flips[0] is not None:
             x, mask = flips[0], mask and flips[-1]
+
+        # The loop broadcasts along the batch, and the op does not.
+        for each, axis in self._batched():
+            x = _spread(b, x, 1, each, axis)
+        mask = mask and _spread(b, mask, 1, x, 1)
+        if live is not None and live.is_lengths:
+            capped = b.Min(b.Max(live.outer, 0), b.cast(b.dim(x, 0), live.outer.dtype))
+            lengths = _spread(b, b.cast(capped, INT32), 0, x, 1)
         if mask is not None:
             ones = b.cast(mask, INT32)
             lengths = b.ReduceSum(ones, [0, 2], keepdims=0)
@@ -99,6 +108,11 @@ class _Sweep:
         # What replaces a result takes over its symbols. An Identity does that, and leaves the better ones in place.
         return [b.Identity(each) for each in (*finals, *(b.flip(y, [0] * is_reverse) for y in stacks))]
 
+    def _batched(self) -> list[tuple[Value, int]]:
+        """What has a batch besides the input, and on which axis."""
+        states = [(self.initial[state], 0) for state in self.cell.states]
+        return states if self.live is None else [*states, (self.live.outer, int(not self.live.is_lengths))]
+
     def _emit(self, x: Value, lengths: Value | None, is_reverse: bool) -> list[Value]:
         b, cell = self.b, self.cell
         name = b.origin.name if b.origin else cell.op
@@ -106,7 +120,8 @@ class _Sweep:
         w, r, biases, peepholes = (
             None if array is None else b.constant(array[None], name=f"{name}/{key}") for key, array in arrays.items()
         )
-        starts = [None if self._is_zeros(self.initial[x]) else b.Unsqueeze(self.initial[x], [0]) for x in cell.states]
+        given = map(self.initial.__getitem__, cell.states)
+        starts = [None if self._is_zeros(each) else b.Unsqueeze(_spread(b, each, 0, x, 1), [0]) for each in given]
         attrs = cell.attrs | {"direction": "reverse" if is_reverse else "forward"}
         return b.emit(cell.op, [x, w, r, biases, lengths, *starts, peepholes], attrs, 1 + len(starts))
 
@@ -114,7 +129,7 @@ class _Sweep:
         """Where no step is taken, runtimes give zeros and the loop gives its initial state."""
         b, step, initial = self.b, self.next[state], self.initial[state]
         updates = [self.next[each].new for each in self.cell.states]
-        if step.new not in updates or initial.maybe_shape != self.cell.states[0].shape:
+        if step.new not in updates or width_of(initial) != width_of(step.new):
             raise NoMatch
         turns = (self.trips.sizes() or [None])[0]
         is_run = turns is not None and dims.is_nonnegative(turns - 1)
@@ -180,20 +195,22 @@ class _Sweep:
         if where is None:
             return _Step(result)
         condition, then, otherwise = map(where.input, range(3))
-        while (spread := condition.produced_by("Expand", "Tile")) and spread.input(0).shape[:1] == result.shape[:1]:
+        while (spread := condition.produced_by("Expand", "Tile")) and spread.input(0).shape[:1] == condition.shape[:1]:
             condition = spread.input(0)
-        if (
-            condition.shape[1:] != (1,)
-            or result.rank != 2
-            or result.shape != then.shape
-            or then.shape != otherwise.shape
-        ):
+        if condition.shape[1:] != (1,) or any(x.shape[1:] != (width_of(result),) for x in (then, otherwise)):
             raise NoMatch
         column = condition.produced_by("Unsqueeze", "Reshape")
         ended = column and column.input(0).rank == 1 and column.input(0).produced_by("GreaterOrEqual")
         if ended and self._is_turn(ended.input(0)):
             return _Step(otherwise, _Live(self._outside(ended.input(1)), True), then)
         return _Step(then, _Live(self._scanned(condition), False), otherwise)
+
+
+def _spread(b: Builder, x: Value, axis: int, other: Value, other_axis: int) -> Value:
+    """`x`, broadcast along `axis` against one dim of `other`."""
+    if dims.broadcast(x.shape[axis], other.shape[other_axis]) == x.shape[axis]:
+        return x
+    return b.Expand(x, [b.dim(other, other_axis), *[1] * (x.rank - axis - 1)])
 
 
 def _moved(b: Builder, x: Value, times: Value) -> Value:

@@ -68,11 +68,12 @@ def block_lstm(
         return [again, results[1], results[6], *results]
 
     steps = b.cast(b.reshape(steps, []), INT64)
-    stacks = [b.reshape(each, [steps, b.Shape(h)]) for each in b.loop(steps, None, [cell, h], step)[2:]]
+    shape = [b.dim(x, 1), b.dim(h, 1)]
+    stacks = [b.reshape(each, [steps, *shape]) for each in b.loop(steps, None, [cell, h], step)[2:]]
     missing = b.dim(x, 0) - steps
     if missing.ints() == [0]:
         return stacks
-    return [b.Concat(each, zeros(b, [missing, b.Shape(h)], h.dtype), axis=0) for each in stacks]
+    return [b.Concat(each, zeros(b, [missing, *shape], h.dtype), axis=0) for each in stacks]
 
 
 @from_tf("GRUBlockCell")

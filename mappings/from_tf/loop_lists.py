@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64
+from graphferry.ir.types import Shape
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.list_elements import Elements, PartialShape, Size
 from graphferry.mappings.from_tf.list_forms import Listed, Pooled, TensorList
@@ -77,9 +79,9 @@ def overwrites(start: TensorList, write: Write) -> bool:
     return is_new and write.index is not None and write.index.ints() == [0]
 
 
-def shape_outside(b: Builder, item: Value, outer: Iterable[Value]) -> PartialShape:
-    """The shape of `item`, as far as the `outer` values of its loop tell it."""
-    if item.maybe_shape is None:
+def shape_outside(b: Builder, shape: Shape | None, outer: Iterable[Value]) -> PartialShape:
+    """A shape from inside a loop, as far as the loop's `outer` values tell it."""
+    if shape is None:
         return None
     values = list(outer)
 
@@ -92,9 +94,12 @@ def shape_outside(b: Builder, item: Value, outer: Iterable[Value]) -> PartialSha
         for value in values:
             if value.symbolic is not None and dim in (elements := [*value.symbolic.flat]):
                 return b.cast(b.Gather(b.reshape(value, [-1]), elements.index(dim)), INT64)
-        return None
+        sizes = [size(x) for x in dim.atom.arguments] if dim.atom and dim.atom.function == "broadcast" else [None]
+        if None in sizes:
+            return None
+        return b.dim(functools.reduce(lambda x, each: b.Expand(x, [each]), sizes, b.constant(False)), 0)
 
-    return tuple(map(size, item.shape))
+    return tuple(map(size, shape))
 
 
 def after_loop(

@@ -3,6 +3,7 @@
 The body is traced until it is clear what each loop variable needs; the Loop is then made from that trace.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from graphferry.ir.dtypes import INT64
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.graph import Body
 from graphferry.ir.ops.control import outer_symbols
-from graphferry.ir.types import Type, join, symbols_in
+from graphferry.ir.types import Shape, Type, join, symbols_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.branches import to_bool
 from graphferry.mappings.from_tf.carrying import Layout, as_read, layout_for
@@ -40,6 +41,7 @@ class _Trace:
     condition: Body
     body: Body  # gives the next state
     initial: list[Value]
+    item_shapes: dict[int, Shape]
 
     def __init__(
         self, b: Builder, inputs: list[Any], cond: Function, body: Function, unchanged: Collection[int]
@@ -60,21 +62,38 @@ class _Trace:
         self.initial = [part for at, x in self.layouts.items() for part in x.parts(self.b, self.inputs[at])]
         types = [value.type for value in self.initial]
         varying: set[Dim] = set()
-        while True:
-            self._trace(types)
-            if self._is_outdated:
-                return False
-            results = self.body.graph.results
-            joined = [join(type, value.type, varying) for type, value in zip(types, results, strict=False)]
+        self._trace(types)
+        first_shapes = self._fixed_shapes()
+        second_types = [value.type for value in self.body.graph.results]
+        while not self._is_outdated:
+            joined = [
+                join(type, value.type, varying) for type, value in zip(types, self.body.graph.results, strict=True)
+            ]
             if joined == types:
-                break
-            types = joined
+                self._find_item_shapes(first_shapes, second_types)
+                return not self._is_outdated
+            self._trace(types := joined)
+        return False
+
+    def _fixed_shapes(self) -> dict[int, Shape]:
+        """The shapes of the written items, where they follow from what is outside the loop."""
         fixed = outer_symbols(self.outer())
-        for position, write in self.writes.items():
-            is_uniform = write.item.maybe_shape is not None and symbols_in(write.item.type) <= fixed
-            if not is_uniform and not self.inputs[position].elements.is_static:
+        items = {position: write.item for position, write in self.writes.items()}
+        return {at: x.shape for at, x in items.items() if x.maybe_shape is not None and symbols_in(x.type) <= fixed}
+
+    def _find_item_shapes(self, first: dict[int, Shape], second_types: list[Type]) -> None:
+        """A list whose items may differ in shape has to be carried."""
+        self.item_shapes = self._fixed_shapes()
+        if first.keys() - self.item_shapes.keys():
+            # A state that is broadcast against an input changes its shape in the first turn, and never again.
+            later = copy.copy(self)
+            later.layouts, later._seen = dict(self.layouts), {at: [*x] for at, x in self._seen.items()}
+            later._trace(second_types)
+            if [value.type for value in later.body.graph.results] == second_types and not later._is_outdated:
+                self.item_shapes |= dict(first.items() & later._fixed_shapes().items())
+        for position in sorted(self.writes.keys() - self.item_shapes.keys()):
+            if not self.inputs[position].elements.is_static:
                 self._widen(position, self._written[position])
-        return not self._is_outdated
 
     def outer(self) -> list[Value]:
         return [*self.initial, *self.body.captured]
@@ -137,8 +156,8 @@ class _Loop:
         self.trace = trace
         self.counters = counters_of(trace.body.graph)
         self.each = {
-            at: trace.inputs[at].elements.told(b, shape_outside(b, write.item, trace.outer()))
-            for at, write in trace.writes.items()
+            at: trace.inputs[at].elements.told(b, shape_outside(b, trace.item_shapes.get(at), trace.outer()))
+            for at in trace.writes
         }
         self.overwritten = [
             at

@@ -75,6 +75,7 @@ def test_updates_keep_their_order(draw):
 def test_table_in_loop(draw):
     table = raw.MutableHashTableV2(key_dtype=tf.int64, value_dtype=tf.int64, shared_name="table")
     turns, missing = count(draw), tf.constant(1, tf.int64)
+    filled = raw.LookupTableImportV2(table_handle=table, keys=[missing], values=[missing * 5])
 
     def step(turn):
         key = tf.cast([turn % 2], tf.int64)
@@ -82,7 +83,9 @@ def test_table_in_loop(draw):
         with tf.control_dependencies([raw.LookupTableInsertV2(table_handle=table, keys=key, values=found * 3)]):
             return [turn + 1]
 
-    with tf.control_dependencies(tf.nest.flatten(tf.while_loop(lambda turn: turn < turns, step, [0]))):
+    with tf.control_dependencies([filled]):
+        done = tf.nest.flatten(tf.while_loop(lambda turn: turn < turns, step, [0]))
+    with tf.control_dependencies(done):
         return raw.LookupTableFindV2(table_handle=table, keys=tf.constant([0, 1], tf.int64), default_value=missing)
 
 
