@@ -44,7 +44,8 @@ class Library:
         names = Names(*(node.name for node in nodes), *(f"result_{index}" for index in range(len(function.results))))
         body, given = self.records(function.nodes(), names, {}, arguments)
         results = [arguments.get(tensor) or (given[tensor.node], tensor.position) for tensor in function.results]
-        name = f"{function.name}_{_digest([*nodes, *body], results)}"
+        # Equal bodies keep apart by their number, since a gradient rewrites each for the op that calls it.
+        name = f"{function.name}_{len(self.functions)}_{_digest([*nodes, *body], results)}"
         by_name = {node.name: node for node in (*nodes, *body)}
         self.functions[name] = Function(name, by_name, [node.name for node in nodes], results)
         return FunctionRef(name)

@@ -12,6 +12,7 @@ from graphferry.mappings.to_tf.builder import Operand, TfBuilder
 from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import to_tf
 
+MOST_SELECTED_AXES = 8
 _MOST_RUNS = 5
 
 
@@ -42,8 +43,10 @@ def _stretch(t: TfBuilder, x: Value, target: TfTensor, sizes: Sequence[Dim]) -> 
 
 def aligned(t: TfBuilder, *inputs: Value) -> Sequence[Operand]:
     """The inputs of an elementwise op, broadcast beforehand if its kernel cannot do that."""
-    if _fits_kernels(*(x.maybe_shape for x in inputs)):
-        return inputs
+    return inputs if _fits_kernels(*(x.maybe_shape for x in inputs)) else stretched(t, *inputs)
+
+
+def stretched(t: TfBuilder, *inputs: Value) -> list[TfTensor]:
     target = functools.reduce(t.BroadcastArgs, map(t.shape, inputs))
     sizes = broadcast_shapes(*(x.shape for x in inputs))
     return [_stretch(t, x, target, sizes) for x in inputs]

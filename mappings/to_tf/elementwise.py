@@ -6,7 +6,7 @@ from collections.abc import Callable
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT64, is_integer
 from graphferry.ir.graph import Node
 from graphferry.ir.value import Value
-from graphferry.mappings.to_tf.broadcasting import aligned
+from graphferry.mappings.to_tf.broadcasting import MOST_SELECTED_AXES, aligned, stretched
 from graphferry.mappings.to_tf.builder import Operand, TfBuilder
 from graphferry.mappings.to_tf.kernels import HALVES, SPECIAL_FUNCTIONS, UNSIGNED
 from graphferry.mappings.to_tf.program import TfTensor
@@ -124,8 +124,11 @@ def bit_shift(t: TfBuilder, x: Value, amount: Value, *, direction: str) -> TfTen
 
 
 @to_tf("Where")
-def where(t: TfBuilder, condition: Value, x: Value, y: Value) -> TfTensor:
-    return t.SelectV2(*aligned(t, condition, x, y))
+def where(t: TfBuilder, *inputs: Value, node: Node) -> TfTensor:
+    if len(node.output.maybe_shape or ()) <= MOST_SELECTED_AXES:
+        return t.SelectV2(*aligned(t, *inputs))
+    whole = stretched(t, *inputs)
+    return t.Reshape(t.SelectV2(*(t.Reshape(each, [-1]) for each in whole)), t.shape(whole[0]))
 
 
 @to_tf("Clip")

@@ -47,7 +47,7 @@ def from_front(t: TfBuilder, indices: Value, sizes: TfTensor) -> TfTensor:
     positions = t.index(indices) if indices.dtype in INDICES else t.cast(indices, INT64)
     if is_natural(indices):
         return positions
-    return t.SelectV2(t.Less(positions, 0), t.AddV2(positions, sizes), positions)
+    return t.AddV2(positions, t.Mul(t.cast(t.Less(positions, 0), positions.dtype), sizes))
 
 
 @to_tf("Gather")

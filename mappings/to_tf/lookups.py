@@ -66,7 +66,10 @@ def frequencies(
     counts = t.UnsortedSegmentSum(t.cast(t.OnesLike(cells), FLOAT32), cells, t.Mul(batch, width))
     counts = t.Reshape(counts, [-1, width] if x.rank == 2 else [width])
     counts = t.Minimum(counts, 1) if mode == "IDF" else counts
-    return t.Mul(counts, weights[:width]) if mode != "TF" and weights else counts
+    if mode == "TF" or not weights:
+        return counts
+    by_column = dict(zip(ngram_indexes, weights, strict=True))
+    return t.Mul(counts, [by_column.get(column, 0) for column in range(width)])
 
 
 def _columns_from(t: TfBuilder, rows: TfTensor, start: int, left_out: int) -> TfTensor:

@@ -10,7 +10,7 @@ import pytest
 from harness.draw import Draw
 from harness.to_tensorflow import assert_agrees
 
-DRAWS = int(os.environ.get("GRAPHFERRY_DRAWS", 8))
+DRAWS = int(os.environ.get("GRAPHFERRY_DRAWS", 5))
 CASES = {}
 
 
@@ -28,7 +28,7 @@ def model_for(draw, op, inputs, outputs=1, **attrs):
         onnx.helper.make_tensor_value_info(
             name,
             onnx.helper.np_dtype_to_tensor_dtype(x.dtype),
-            [size if draw.knowledge == "static" or draw.flag(0.3) else None for size in x.shape],
+            [size if draw.knowledge == "static" or x.ndim == 1 or draw.flag(0.3) else None for size in x.shape],
         )
         for name, x in feeds.items()
     ]

@@ -1,0 +1,36 @@
+"""TensorFlow Lite files hold builtin ops only."""
+
+import pytest
+
+import graphferry
+from graphferry.executor.sessions import LiteSession
+from harness.rewrites import feeds_for, in_onnxruntime, model_of
+from harness.tensorflow import tf
+from harness.to_tensorflow import assert_close, export
+
+
+def test_runs_on_builtin_ops_with_its_names(tmp_path):
+    model = model_of(
+        """(float[1, 2, 8, 8] "input.1", float[1, 6, 1] signal) => ("mask/0", spectrum) {
+            a = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> ("input.1", w, bias)
+            b = HardSwish (a)
+            c = Resize (b, , scales)
+            "mask/0" = ConvTranspose <strides = [2, 2]> (c, upward)
+            spectrum = DFT (signal)
+        }""",
+        w=(4, 2, 3, 3),
+        bias=(4,),
+        upward=(4, 1, 2, 2),
+        scales=tf.constant([1.0, 1, 2, 2]).numpy(),
+    )
+    path, feeds = export(model, tmp_path / "model.tflite"), feeds_for(model, 1)
+    assert [entry.name for entry in tmp_path.iterdir()] == ["model.tflite"]
+    assert b"Flex" not in path.read_bytes()
+    for name, want in in_onnxruntime(model, feeds).items():
+        assert_close(LiteSession(path).run(feeds, [name])[0], want)
+
+
+def test_names_the_ops_that_it_lacks(tmp_path):
+    with pytest.raises(graphferry.Error, match="no builtin op for MatrixDeterminant"):
+        export(model_of("(float[2, 2] x) => (float y) { y = Det (x) }"), tmp_path / "model.tflite")
+    assert not list(tmp_path.iterdir())
