@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.errors import ShapeMismatch
+from graphferry.ir.errors import ShapeMismatch, Unsupported
 from graphferry.ir.ops.windows import Size, at_least_zero, quotient, sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.windows import Layout, Window, fixed_size, ranked
+
+_UNDILATED = "a depthwise gradient cannot be dilated"
 
 
 @from_tf("Conv2D", "Conv3D", "DepthwiseConv2dNative")
@@ -57,6 +59,7 @@ def convolution_of_any_rank(
     "Conv3DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
+    limits=_UNDILATED,
 )
 def transposed_convolution(
     b: Builder,
@@ -71,7 +74,7 @@ def transposed_convolution(
     data_format: str = "NDHWC",
     explicit_paddings: Ints = (),
 ) -> Value:
-    layout = Layout.parse(data_format)
+    layout = _gradient_layout(op, data_format, dilations)
     x, filter = layout.to_channels_first(b, x), ranked(b, filter, layout.rank)
     shape = b.Shape(target) if op == "Conv3DBackpropInput" else target
     if shape.static_shape == (2,):  # the height and width alone
@@ -88,6 +91,7 @@ def transposed_convolution(
     "Conv3DBackpropFilter",
     "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter",
+    limits=_UNDILATED,
 )
 def filter_gradient(
     b: Builder,
@@ -103,7 +107,7 @@ def filter_gradient(
     explicit_paddings: Ints = (),
 ) -> Value:
     """A convolution in which the batch plays the channels, and strides and dilations change places."""
-    layout = Layout.parse(data_format)
+    layout = _gradient_layout(op, data_format, dilations)
     shape = b.Shape(target) if op == "Conv3DBackpropFilter" else target
     *kernel, depth, count = elements_of(b, shape, layout.rank)
     window = layout.window(kernel, strides, padding, dilations, explicit_paddings)
@@ -118,6 +122,14 @@ def filter_gradient(
     axes = list(range(2, layout.rank))
     y = b.Slice(y, [0] * len(axes), kernel, axes)
     return b.reshape(b.Transpose(y, perm=[*axes, 0, 1]), [*kernel, depth, count])
+
+
+def _gradient_layout(op: str, data_format: str, dilations: Ints) -> Layout:
+    if "Depthwise" in op and max(dilations) > 1:
+        raise Unsupported(
+            f"{op} with dilations is not supported, as TensorFlow does not compute that gradient on a CPU"
+        )
+    return Layout.parse(data_format)
 
 
 def elements_of(b: Builder, vector: Value, count: int) -> list[Size]:

@@ -46,14 +46,29 @@ def broadcast_shape(b: Builder, first: Value, second: Value) -> Value:
     return b.cast(b.Where(b.Equal(x, 1), y, x), first.dtype)
 
 
-@from_tf("Reshape")
+@from_tf("Reshape", limits="a -1 beside a 0 fails in a run, unless the size that it stands for is known beforehand")
 def reshape(b: Builder, x: Value, shape: Value) -> Value:
     sizes = shape.ints()
-    if sizes is None or not (0 in sizes and -1 in sizes):
+    if sizes is None:
+        return _reshape_by_computed(b, x, b.vector([shape]))
+    if not (0 in sizes and -1 in sizes):
         return b.reshape(x, shape)
     # TensorFlow finds the open size of an empty tensor by leaving the zeros out on both sides.
     missing = b.ReduceProd(b.Max(b.Shape(x), 1)) / math.prod(size for size in sizes if size > 0)
     return b.reshape(x, [missing if size == -1 else size for size in sizes])
+
+
+def _reshape_by_computed(b: Builder, x: Value, shape: Value) -> Value:
+    """An empty batch leaves ONNX no way to work out a -1, so it is spelt out where it is fixed or a dim of `x`."""
+    result, sizes = b.reshape(x, shape), shape.sizes() or []
+    if -1 not in sizes or x.maybe_shape is None or result.maybe_shape is None:
+        return result
+    at = sizes.index(-1)
+    dim = result.shape[at]
+    if not isinstance(dim, int) and dim not in x.shape:
+        return result
+    size = dim if isinstance(dim, int) else b.dim(x, x.shape.index(dim))
+    return b.reshape(x, [size if axis == at else b.Gather(shape, axis) for axis in range(len(sizes))])
 
 
 @from_tf("ExpandDims")

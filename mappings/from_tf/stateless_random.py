@@ -117,7 +117,7 @@ def key_and_counter(b: Builder, seed: Value, *, op: str) -> list[Value]:
 
 @from_tf("StatelessShuffle", limits=PHILOX_ONLY)
 def shuffle(b: Builder, x: Value, key: Value, counter: Value, algorithm: Value) -> Value:
-    return x if x.maybe_shape == () else shuffled(b, x, stream_of(b, key, counter, algorithm))
+    return x if x.rank == 0 else shuffled(b, x, stream_of(b, key, counter, algorithm))
 
 
 def shuffled(b: Builder, x: Value, stream: Stream) -> Value:

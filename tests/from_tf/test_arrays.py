@@ -48,7 +48,8 @@ def test_reshape(draw):
 
 @case("Reshape", unranked=True)
 def test_flatten_by_a_computed_shape(draw):
-    x = draw.tensor(draw.shape((1, 4)))
+    shape = [draw.integer(0, 2), *draw.shape((0, 3), empty=False)]
+    x = draw.input(draw.array(shape), static=[] if shape[0] else range(1, len(shape)) or True)
     return draw.call(x, [tf.shape(x)[0], -1])
 
 
@@ -159,6 +160,7 @@ def test_data_format(draw):
 @case("Pad", "PadV2", unranked=True)
 def test_pad(draw):
     shape, dtype = draw.shape(), draw.choice(ANY)
+    draw.know_ranks(dtype == "string")
     paddings = indices(draw, draw.array([len(shape), 2], "int32", low=0, high=2))
     fill = [draw.operand(draw.array([], dtype, edges=True))] if draw.op == "PadV2" else []
     return draw.call(draw.tensor(shape, dtype), paddings, *fill)

@@ -48,6 +48,7 @@ def test_gather_nd(draw):
 def test_scatter(draw):
     shape, batch, policy = draw.shape((1, 3)), draw.shape((1, 2)), draw.choice(["", "", "IGNORE"])
     depth, dtype = draw.integer(1, len(shape)), draw.choice((*FLOATS, *INDICES, "bool", "uint8", "string"))
+    draw.know_ranks(dtype == "string")
     indices, updates = coordinates(draw, batch, shape[:depth], policy), draw.tensor(batch + shape[depth:], dtype)
     if draw.op == "ScatterNd":
         return draw.call(indices, updates, draw.operand(shape), bad_indices_policy=policy)

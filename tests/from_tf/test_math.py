@@ -24,7 +24,9 @@ def whole_range(draw, shape, dtype):
     unranked=True,
 )
 def test_float_function(draw):
-    return draw.call(draw.tensor(None, draw.choice((*FLOATS, "bfloat16")), edges=True))
+    dtype = draw.choice((*FLOATS, "bfloat16"))
+    has_edges = (draw.op, dtype) != ("Erf", "float64")  # TensorFlow gives NaN for an infinity there
+    return draw.call(draw.tensor(None, dtype, edges=has_edges))
 
 
 @case("Expm1", "Log1p")

@@ -46,6 +46,8 @@ def convolution(draw, count=None):
     if is_retired:
         as_old_graph()
     geometry = Geometry(draw, count, explicit="3D" not in draw.op, dilated=True, any_format=not is_retired)
+    if draw.op != "Conv2D":  # for an empty batch, TensorFlow's other kernels give the input's shape
+        geometry.batch = max(geometry.batch, 1)
     geometry.attrs["dilations"] = geometry.per_axis(geometry.dilations)
     depth, count, groups = draw.integer(1, 3), draw.integer(1, 3), draw.choice([1, 1, 2])
     if "Depthwise" in draw.op:
@@ -85,6 +87,7 @@ def test_convolution_of_any_rank(draw):
     "Conv3DBackpropInput",
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
+    refuses="Depthwise.* with dilations",
 )
 def test_transposed_convolution(draw):
     (geometry, x, filter, y), dtype = convolution(draw), draw.choice(WIDE_FLOATS)
@@ -102,6 +105,7 @@ def test_transposed_convolution(draw):
     "Conv3DBackpropFilter",
     "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter",
+    refuses="Depthwise.* with dilations",
 )
 def test_filter_gradient(draw):
     geometry, x, filter, y = convolution(draw)

@@ -41,6 +41,11 @@ class Draw:
         needs_xla = self.op in _XLA_ONLY or self.op.startswith("Xla")
         return tf.function(add_op, jit_compile=True, autograph=False)() if needs_xla else add_op()
 
+    def know_ranks(self, is_needed):
+        """For a case that takes unknown ranks with most of what it draws, but not with all."""
+        if is_needed and self.knowledge == "unranked":
+            self.knowledge = "dynamic"
+
     def choice(self, options):
         return options[self.rng.integers(len(options))]
 
