@@ -121,7 +121,7 @@ def _farm_long(b: Builder, m: _Messages) -> list[Value]:
     turns = (m.lengths - 1) / 64
     x, y, z, v0, v1, w0, w1 = m.absorb(turns, [*start, 0, 0, 0, 0], lambda turn, *old: block(turn * 64, _K1, 1, *old))
     factor = b.BitwiseAnd(z, 255) * 2 + _K1
-    w0 += b.BitwiseAnd(m.size - 1, 63)
+    w0 += b.cast(b.Mod(m.lengths - 1, 64), UINT64)
     x, y, z, v0, v1, w0, w1 = block(m.lengths - 64, factor, 9, x, y, z, v0 + w0, v1, v0 + w0 * 2, w1)
     return [_farm_pair(b, v0, w0, factor) + _mixed(b, y) * _K0 + z, _farm_pair(b, v1, w1, factor) + x, factor]
 

@@ -18,7 +18,8 @@ def accurate_transform(b: Builder, node: Node) -> Value | None:
     x, length, axis = map(node.optional_input, range(3))
     if x is None or length is None or axis is None:
         return None
-    (count,) = length.ints() or [None]
+    known = length.ints()
+    count = known[0] if known else None
     if x.dtype == FLOAT32 and (count is None or count & (count - 1)):
         if count is not None and count <= LONGEST_BY_MATRIX and x.maybe_shape is not None:
             return b.decompose("DFT", node.operands, node.attrs, 1)[0]
