@@ -1,7 +1,7 @@
 """What an op of a standard domain looks like at one version of that domain."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -19,5 +19,5 @@ def signature_of(op: str, domain: str, version: int) -> Signature | None:
         return None
     if not onnx.defs.has(op, version, domain):
         return None
-    source = onnx.defs.get_schema(op, version, domain)
-    return Signature(Schema(source), {name: attr.type.value for name, attr in source.attributes.items()})
+    source: Any = onnx.defs.get_schema(op, version, domain)
+    return Signature(Schema(source), {name: int(attr.type) for name, attr in source.attributes.items()})

@@ -41,8 +41,8 @@ def read_type(proto: onnx.TypeProto) -> Type:
     if kind == "sequence_type":
         element = read_type(proto.sequence_type.elem_type)
         if isinstance(element, TensorType):  # a named dim may differ between the elements
-            sizes = tuple(dim if isinstance(dim, int) else None for dim in element.shape or ())
-            return SequenceType(element.dtype, None if element.shape is None else sizes)
+            fixed = tuple(dim if isinstance(dim, int) else None for dim in element.shape or ())
+            return SequenceType(element.dtype, None if element.shape is None else fixed)
         if isinstance(element, MapType) and not element.is_list:
             return MapType(element.key, element.item, is_list=True)
     raise Unsupported(f"its type, a {kind.removesuffix('_type').replace('_', ' ')} of this kind, is not supported")
