@@ -45,7 +45,6 @@ def write_onnx(
     declare_interface(model.graph, graph)
     model.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in sorted(writer.domains.items()))
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
-    model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import))
     give_shapes(model, writer.initializers)
     write_model(path, model, writer.initializers)
     return graph.notes, dialect.opset, not dialect.heeds_runtime

@@ -70,6 +70,5 @@ def _takes(op: str, schema: Schema, binding: Binding, heeds_runtime: bool) -> bo
         return True
     # ONNX Runtime itself computes float16 in float32, and a GPU then keeps the narrow type.
     takes_half = any(type == _HALF and parameter in schema.inputs for parameter, type in binding)
-    return takes_half and kernels.has_kernel(
-        op, schema.since, {x: _FLOAT if y == _HALF else y for x, y in types.items()}
-    )
+    widened = {variable: _FLOAT if type == _HALF else type for variable, type in types.items()}
+    return takes_half and kernels.has_kernel(op, schema.since, widened)

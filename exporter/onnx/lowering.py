@@ -1,6 +1,7 @@
 """Rewrites a graph until one opset can hold it."""
 
 import functools
+from collections.abc import Iterable
 
 from graphferry.exporter.onnx.casting import cast_around
 from graphferry.exporter.onnx.dialect import Dialect
@@ -25,23 +26,25 @@ _COSTLY = frozenset({"Conv", "ConvTranspose", "DeformConv"})
 
 def lower(graph: Graph, dialect: Dialect, *, tidies: bool) -> Blockers:
     stuck: Blockers = {}
+    nodes = list(graph.walk())  # walking a large graph takes long, and most need no change
     # What an ONNX source says as it stands keeps its speed, and the behaviour that its author saw.
-    trusted = set(graph.walk()) if "onnx" in graph.metadata else set()
-    has_changed = _match_optionals(graph) | _legalize(graph, dialect, stuck)
-    if dialect.heeds_runtime and not stuck and guard_against_faults(graph, trusted):
+    trusted = set(nodes) if "onnx" in graph.metadata else set()
+    has_changed = _match_optionals(nodes) or not all(map(dialect.supports, nodes))
+    if has_changed:
         _legalize(graph, dialect, stuck)
-        has_changed = True
+        nodes = list(graph.walk())
+    if dialect.heeds_runtime and not stuck:
+        has_changed |= guard_against_faults(graph, (node for node in nodes if node not in trusted))
     if has_changed and tidies:
+        _legalize(graph, dialect, stuck)
         apply(graph, FOLDING)
         merge_duplicates(graph)
-    if _separate_results(graph) or has_changed:
+    if _separate_results(graph, graph.walk() if has_changed else nodes) or has_changed:
         _legalize(graph, dialect, stuck)
     return {node: stuck[node] for node in graph.walk() if node in stuck} if stuck else {}
 
 
-def _legalize(graph: Graph, dialect: Dialect, stuck: Blockers) -> bool:
-    """Whether there was anything to do."""
-
+def _legalize(graph: Graph, dialect: Dialect, stuck: Blockers) -> None:
     def replace(b: Builder, node: Node) -> Replacement:
         if node in stuck or dialect.supports(node):
             return None
@@ -56,10 +59,8 @@ def _legalize(graph: Graph, dialect: Dialect, stuck: Blockers) -> bool:
         stuck[node] = reason
         return None
 
-    if all(map(dialect.supports, graph.walk())):
-        return False
-    rewrite(graph, "lower to ONNX", replace)
-    return True
+    if not all(map(dialect.supports, graph.walk())):
+        rewrite(graph, "lower to ONNX", replace)
 
 
 def _downgrade(b: Builder, node: Node, dialect: Dialect) -> Replacement:
@@ -84,10 +85,10 @@ def _decompose(b: Builder, node: Node, dialect: Dialect) -> Replacement:
 _WAYS = (_downgrade, _cast_exactly, _substitute, _decompose, functools.partial(cast_around, may_round=True))
 
 
-def _match_optionals(graph: Graph) -> bool:
+def _match_optionals(nodes: Iterable[Node]) -> bool:
     """A subgraph must return an optional wherever its node gives one. Tells whether any did not."""
     has_changed = False
-    for node in graph.walk():
+    for node in nodes:
         for part in node.subgraphs if node.op in ("If", "Loop") else ():
             for at, output in enumerate(node.outputs, len(part.outputs) - len(node.outputs)):
                 result = part.sink.input(at)
@@ -97,10 +98,10 @@ def _match_optionals(graph: Graph) -> bool:
     return has_changed
 
 
-def _separate_results(graph: Graph) -> bool:
+def _separate_results(graph: Graph, nodes: Iterable[Node]) -> bool:
     """Give each output a node of its own to name it, and tell whether any lacked one."""
     has_changed = False
-    for part in [graph, *(subgraph for node in graph.walk() for subgraph in node.subgraphs)]:
+    for part in [graph, *(subgraph for node in nodes for subgraph in node.subgraphs)]:
         claimed = set()
         for at, (result, output) in enumerate(zip(part.results, part.outputs, strict=True)):
             is_passed_through = part is graph and result.name == output.name and result in graph.inputs

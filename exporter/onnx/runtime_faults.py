@@ -1,7 +1,7 @@
 """Guards for the nodes that ONNX Runtime runs, and gets wrong. Each holds back where the fault cannot show."""
 
 import functools
-from collections.abc import Container
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -21,9 +21,9 @@ _MOVERS = ("Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squee
 _FARTHEST_LOOK = 8  # nodes
 
 
-def guard_against_faults(graph: Graph, trusted: Container[Node]) -> bool:
-    """Tells whether the graph changed. `trusted` nodes stay as they are."""
-    suspects = {node for node in graph.walk() if node.op in _GUARDS and node not in trusted}
+def guard_against_faults(graph: Graph, nodes: Iterable[Node]) -> bool:
+    """Tells whether any of `nodes` needed a guard."""
+    suspects = {node for node in nodes if node.op in _GUARDS}
     guarded = []
 
     def guard(b: Builder, node: Node) -> Replacement:
@@ -163,13 +163,3 @@ def unique_with_nan(b: Builder, node: Node) -> Replacement:
     keys = b.Where(is_nan, b.Size(flat), ranks)
     _, first, *others = b.many("Unique", keys, sorted=node.attrs["sorted"], outputs=max(len(node.outputs), 2))
     return [b.Gather(flat, first), first, *others][: len(node.outputs)]
-
-
-@_GUARDS.rule("DFT")
-def exact_count_of_bins(b: Builder, node: Node) -> Replacement:
-    """An inverse to real numbers writes out of bounds if it gets more bins than its length needs."""
-    x, length, axis = node.input(0), node.optional_input(1), node.optional_input(2)
-    if length is None or not (node.attrs["inverse"] and node.attrs["onesided"]):
-        return None
-    bins = b.narrow(x, -2, 0, length / 2 + 1) if axis is None else b.Slice(x, [0], [length / 2 + 1], [axis])
-    return b.DFT(bins, length, axis, **node.attrs)

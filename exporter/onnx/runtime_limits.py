@@ -148,3 +148,30 @@ def interpolation_along_other_axes(node: Node) -> bool:
         return False
     changed = {axis for axis, pair in enumerate(zip(before, after, strict=True)) if dims.differ(*pair)}
     return not any(changed <= axes for axes in _INTERPOLATED[mode].get(len(before), ()))
+
+
+@_limit("Resize")
+def antialiased_nearest(node: Node) -> bool:
+    return node.attrs["mode"] == "nearest" and bool(node.attrs["antialias"])
+
+
+@_limit("Pad")
+def scalar(node: Node) -> bool:
+    return node.input(0).maybe_shape == ()
+
+
+@_limit("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
+def no_spatial_axis(node: Node) -> bool:
+    shape = node.input(0).maybe_shape
+    return shape is not None and len(shape) < 3
+
+
+@_limit("Attention")
+def past_without_present(node: Node) -> bool:
+    return node.optional_input(4) is not None and len(node.outputs) < 3
+
+
+@_limit("DFT")
+def inverse_to_real_numbers(node: Node) -> bool:
+    """It writes out of bounds."""
+    return bool(node.attrs["inverse"] and node.attrs["onesided"])

@@ -6,9 +6,10 @@ import ml_dtypes
 import numpy as np
 
 from graphferry.exporter.onnx.exact_integers import power_by_squaring
+from graphferry.exporter.onnx.runtime_limits import inverse_to_real_numbers, past_without_present
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, UINT64
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, UINT64
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.windows import explicit_pads, pad_spatially, sizes_of, windows_of
 from graphferry.ir.passes.rewriter import Replacement, Rules
@@ -97,3 +98,23 @@ def same_as_explicit_padding(b: Builder, node: Node) -> Replacement:
         return None
     padded = pad_spatially(b, x, pairs, -np.inf if node.op == "MaxPool" else 0)
     return b.emit(node.op, [padded, *node.inputs[1:]], attrs)
+
+
+@SUBSTITUTES.rule("Attention")
+def attention_with_present(b: Builder, node: Node) -> Replacement:
+    return b.emit(node.op, node.inputs, node.attrs, 3)[: len(node.outputs)] if past_without_present(node) else None
+
+
+@SUBSTITUTES.rule("DFT")
+def real_part_of_full_inverse(b: Builder, node: Node) -> Replacement:
+    if not inverse_to_real_numbers(node):
+        return None
+    x, given, chosen = node.input(0), node.optional_input(1), node.optional_input(2)
+    axis = b.Mod(b.constant(-2) if chosen is None else chosen, b.rank(x))
+    size = b.Gather(b.Shape(x), axis)
+    length = 2 * (size - 1) if given is None else b.cast(given, INT64)
+    count = b.Min(size, length / 2 + 1)
+    # Each bin stands for its mirror image too, but for the two that are their own.
+    copies = b.cast(b.Mod(2 * b.arange(count), length) > 0, x.dtype) + 1
+    bins = b.Slice(x, [0], [count], [axis]) * b.reshape(copies, [count, b.full([b.rank(x) - 1 - axis], 1, INT64)])
+    return b.narrow(b.DFT(bins, length, chosen, inverse=1), -1, 0, 1)
