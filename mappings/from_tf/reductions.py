@@ -70,6 +70,6 @@ def cumulative_log_sum_exp(b: Builder, x: Value, axis: Value, *, exclusive: bool
         terms = b.flip(x, flipped)
         if exclusive:
             terms = b.narrow(b.Pad(terms, [1, 0], -np.inf, [axis]), axis, 0, -1)
-        return b.flip(b.LogCumSumExp(terms, axis=axis), flipped)
+        return b.flip(b.LogCumSumExp(terms, axis=axis_in(axis, x.rank)), flipped)
 
     return along(b, x, axis, accumulate)

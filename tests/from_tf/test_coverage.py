@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from graphferry.mappings.from_tf.registry import MAPPERS
-from graphferry.op_support import TO_ONNX
+from graphferry.op_support import NO, TO_ONNX
 from harness.differential import COVERED, REFUSING, UNWRITABLE
 
 
@@ -21,7 +21,8 @@ def test_every_mapper_has_a_case():
 
 
 def test_an_op_is_said_to_convert_unless_its_case_may_be_unwritable():
-    assert sorted(TO_ONNX.keys() ^ UNWRITABLE) == []
+    assert sorted(UNWRITABLE - TO_ONNX.keys()) == []
+    assert sorted(op for op, claim in TO_ONNX.items() if claim == NO and op not in UNWRITABLE) == []
 
 
 def test_an_op_whose_case_excuses_a_refusal_states_its_limits():

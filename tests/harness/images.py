@@ -20,5 +20,7 @@ def add_internal_op(op, inputs, **attrs):
 
     definition = op_def_registry.get(op)
     names = [argument.name for argument in definition.input_arg]
-    attrs = {attr.name: None for attr in definition.attr if attr.HasField("default_value")} | attrs
+    counts = {argument.number_attr for argument in definition.input_arg}
+    defaulted = {attr.name for attr in definition.attr if attr.HasField("default_value")}
+    attrs = dict.fromkeys(defaulted - counts) | attrs
     return op_def_library.apply_op(op, name="internal", **dict(zip(names, inputs, strict=True)), **attrs)
