@@ -7,10 +7,8 @@ import numpy as np
 
 from graphferry.ir import dtypes
 from graphferry.ir.errors import BadArgument
-from graphferry.ir.graph import Graph
 from graphferry.ir.passes.interface import InterfaceEdits
-from graphferry.ir.types import TensorType
-from graphferry.ir.value import Value
+from graphferry.verification.ports import Interface, Port
 from graphferry.verification.runners import Runner
 
 
@@ -20,7 +18,7 @@ class BoundTarget:
         runner: Runner,
         inputs: Sequence[str],
         outputs: Sequence[str],
-        graph: Graph,
+        source: Interface,
         edits: InterfaceEdits,
         *,
         has_complex: bool,
@@ -29,15 +27,15 @@ class BoundTarget:
         self.runtime = runner.runtime
         self.notes: list[str] = []
         self.runner, self._edits = runner, edits
-        self._inputs = self._match("input", graph.inputs, inputs)
-        self.outputs = self._match("output", graph.outputs, outputs)
-        paired = () if has_complex else (*graph.inputs, *graph.outputs)
-        self._pairs = {x.name for x in paired if isinstance(x.type, TensorType) and dtypes.is_complex(x.dtype)}
+        self._inputs = self._match("input", source.inputs, inputs)
+        self.outputs = self._match("output", source.outputs, outputs)
+        paired = () if has_complex else (*source.inputs, *source.outputs)
+        self._pairs = {port.name for port in paired if port.is_complex}
 
-    def _match(self, kind: str, values: Sequence[Value], offered: Sequence[str]) -> dict[str, str]:
+    def _match(self, kind: str, ports: Sequence[Port], offered: Sequence[str]) -> dict[str, str]:
         """By name, with or without `:0`; then, if that leaves exactly one on each side, those two."""
         stems = {name.removesuffix(":0"): name for name in offered}
-        wanted = {str(value.name): self._edits.name_of(str(value.name)) for value in values}
+        wanted = {port.name: self._edits.name_of(port.name) for port in ports}
         found = {own: x if x in offered else stems.get(x.removesuffix(":0")) for own, x in wanted.items()}
         matched = {own: name for own, name in found.items() if name is not None}
         missing = [own for own in wanted if own not in matched]

@@ -5,21 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphferry.ir import dims
-from graphferry.ir.graph import Graph
-from graphferry.ir.types import symbols_in
-from graphferry.ir.value import Value
-from graphferry.verification.comparison import (
-    Difference,
-    Tolerance,
-    compare,
-    is_inexact,
-    precisions,
-    type_difference,
-    widened,
-)
+from graphferry.verification.comparison import Difference, Tolerance, compare, is_inexact, type_difference, widened
+from graphferry.verification.ports import Port
 from graphferry.verification.process import Rejected
-from graphferry.verification.report import OutputCheck
+from graphferry.verification.report import OutputCheck, Verdict
 from graphferry.verification.runners import Runner
 from graphferry.verification.trials import Trial
 
@@ -31,10 +20,16 @@ class Judgement(NamedTuple):
     notes: list[str]
     failed: list[Trial]  # on which the values differ, unless something worse does
 
+    def verdict(self, *, is_proof: bool, is_excused: bool = False) -> Verdict:
+        if any(output.fault for output in self.outputs) and not is_excused:
+            return "differs"
+        if any(output.max_error is None for output in self.outputs):
+            return "inconclusive"
+        return "verified" if is_proof else "consistent"
 
-def judge(graph: Graph, trials: Sequence[Trial], target: Runner, tolerance: Tolerance) -> Judgement:
-    names = [str(value.name) for value in graph.outputs]
-    narrowest = precisions(graph)
+
+def judge(ports: Sequence[Port], trials: Sequence[Trial], target: Runner, tolerance: Tolerance) -> Judgement:
+    names = [port.name for port in ports]
     differences: dict[str, list[Difference]] = {name: [] for name in names}
     failed: list[Trial] = []
     is_beyond_excuse = False
@@ -43,25 +38,25 @@ def judge(graph: Graph, trials: Sequence[Trial], target: Runner, tolerance: Tole
             results = target.run(trial.feeds, names)
         except Rejected as rejection:
             failure = f"{target.runtime} fails on inputs that the source accepts: {rejection.cause}"
-            return Judgement([OutputCheck(str(x.name), _spelt(x), None, failure) for x in graph.outputs], [], [])
+            return Judgement([OutputCheck(port.name, port.type, None, failure) for port in ports], [], [])
         faults_before = _count_faults(differences)
-        for name, value, got in zip(names, graph.results, results, strict=True):
+        for name, port, got in zip(names, ports, results, strict=True):
             if name in trial.random:
-                fault = _random_difference(graph, value, trial.expected[name], got)
+                fault = _random_difference(port, trial.expected[name], got)
                 differences[name] += [Difference(np.inf, fault)] if fault else []
                 is_beyond_excuse |= fault is not None
             else:
-                differences[name].append(compare(trial.expected[name], got, tolerance, narrowest.get(value)))
+                differences[name].append(compare(trial.expected[name], got, tolerance, port.precision))
         failed += [trial] if _count_faults(differences) > faults_before else []
 
     outputs, notes = [], []
-    for name, output, value in zip(names, graph.outputs, graph.results, strict=True):
+    for name, port in zip(names, ports, strict=True):
         fault = next((x.fault for x in differences[name] if x.fault), None)
         answers = [trial.expected[name] for trial in trials if name not in trial.random]
         void = _why_void(name, answers)
-        weak = None if void or value.tensor is not None else _why_weak(name, answers, tolerance)
+        weak = None if void or port.is_constant else _why_weak(name, answers, tolerance)
         error = None if void and not fault else max(x.error for x in differences[name])
-        outputs.append(OutputCheck(name, _spelt(output), error, fault))
+        outputs.append(OutputCheck(name, port.type, error, fault))
         notes += [note] if not fault and (note := void or weak) else []
     return Judgement(outputs, notes, [] if is_beyond_excuse else failed)
 
@@ -70,21 +65,11 @@ def _count_faults(differences: dict[str, list[Difference]]) -> int:
     return sum(difference.fault is not None for each in differences.values() for difference in each)
 
 
-def _spelt(value: Value) -> str:
-    shape = value.maybe_shape
-    if shape is None:
-        return str(value.type)
-    plain = [dim if isinstance(dim, int) or (dim.atom and not dims.is_anonymous(dim)) else "?" for dim in shape]
-    return f"{str(value.type).partition('[')[0]}[{', '.join(map(str, plain))}]"
-
-
-def _random_difference(graph: Graph, value: Value, expected: Any, got: Any) -> str | None:
+def _random_difference(port: Port, expected: Any, got: Any) -> str | None:
     if not isinstance(expected, np.ndarray) or not isinstance(got, np.ndarray):
         return None
-    given = set().union(*(symbols_in(each.type) for each in graph.inputs))
-    is_shape_fixed = value.maybe_shape is not None and symbols_in(value.type) <= given
     is_alike = (expected.dtype, expected.ndim) == (got.dtype, got.ndim)
-    return None if is_alike and not is_shape_fixed else type_difference(expected, got)
+    return None if is_alike and not port.is_shape_fixed else type_difference(expected, got)
 
 
 def _numbers(answers: Sequence[Any]) -> Any:
