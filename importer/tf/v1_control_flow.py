@@ -6,12 +6,14 @@ Loops and conditions are first marked, then closed from the inside out: each tak
 from collections.abc import Iterator, Mapping
 
 from graphferry.formats.tf.records import Function, Node
+from graphferry.importer.tf.old_tensor_arrays import upgrade_tensor_arrays
 from graphferry.importer.tf.v1_conditions import Conditions
 from graphferry.importer.tf.v1_loops import Loops
 from graphferry.importer.tf.v1_regions import KINDS, Regions
 
 
 def structure_control_flow(function: Function) -> Function:
+    function = upgrade_tensor_arrays(function)
     if not any(node.op in KINDS for node in function.nodes.values()):
         return function
     regions = Regions(function)

@@ -83,8 +83,9 @@ def _lstm(read: AffineReader, h: Value, updates: Mapping[Value, Value]) -> Attem
     for o, squashed in _operands(updates[h], "Mul"):
         for c in [c for c in updates if squashed.producer and squashed.producer.inputs == [updates[c]]]:
             for kept, admitted in _operands(updates[c], "Add"):
-                for i, candidate in _operands(admitted, "Mul") if (f := _other_factor(kept, c)) else ():
-                    yield functools.partial(cell, c, i, o, f, candidate, squashed)
+                if f := _other_factor(kept, c):
+                    for i, candidate in _operands(admitted, "Mul"):
+                        yield functools.partial(cell, c, i, o, f, candidate, squashed)
 
 
 def _peephole(gate: Affine, c: Value) -> Array:

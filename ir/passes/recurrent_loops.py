@@ -133,7 +133,7 @@ class _Sweep:
             raise NoMatch
         turns = (self.trips.sizes() or [None])[0]
         is_run = turns is not None and dims.is_nonnegative(turns - 1)
-        if step.otherwise not in (None, state):  # a copy of another state
+        if step.otherwise is not None and step.otherwise is not state:  # a copy of another state
             if self.next.get(step.otherwise) != step:
                 raise NoMatch
             final = self._final(step.otherwise, lasts, lengths)
@@ -156,7 +156,7 @@ class _Sweep:
         spread = _moved(b, y, b.cast(taken, INT64) - 1)
         if self._has_zero_gaps(step):
             return b.Where(mask, spread, 0)
-        if self.next.get(step.otherwise) != step:  # each gap repeats the output before it
+        if step.otherwise is None or self.next.get(step.otherwise) != step:  # each gap repeats the output before it
             raise NoMatch
         return b.Where(taken > 0, spread, self.initial[step.otherwise])
 

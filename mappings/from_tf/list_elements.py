@@ -60,12 +60,16 @@ def partial_shape(b: Builder, shape: Value) -> PartialShape:
     if shape.static_shape is None:
         raise RankUnknown("the rank of a list's elements must be known", remedy="Give the model's inputs their shapes.")
     sizes = [b.cast(b.Gather(shape, axis), INT64) for axis in range(shape.static_shape[0])]
-    constants = [(size.ints() or [None])[0] for size in sizes]
+    constants = map(constant_of, sizes)
     return tuple(x if n is None else n if n >= 0 else None for x, n in zip(sizes, constants, strict=True))
 
 
 def zeros(b: Builder, shape: Value | Sequence[Value | int], dtype: DType) -> Value:
     return b.Expand(zero(b, dtype), b.sizes(shape))
+
+
+def constant_of(scalar: Value) -> int | None:
+    return next(iter(scalar.ints() or ()), None)
 
 
 def dim_of(scalar: Value) -> Dim | None:

@@ -14,7 +14,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.types import SequenceType
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.list_elements import Elements, are_equal, zeros
+from graphferry.mappings.from_tf.list_elements import Elements, are_equal, constant_of, zeros
 
 MOST_UNROLLED = 256  # elements that are handled one by one
 
@@ -139,7 +139,8 @@ class Pooled(TensorList):
             return self.elements.zeros(b)
         assert isinstance(self.pool.type, SequenceType)
         seen = self.pool.type.shape
-        declared = self.elements.told(b, seen and tuple(dim if isinstance(dim, int) else None for dim in seen))
+        hint = None if seen is None else tuple(dim if isinstance(dim, int) else None for dim in seen)
+        declared = self.elements.told(b, hint)
         newest = b.ReduceMax(b.vector([self.slots, -1]), keepdims=0)
 
         def like_newest() -> list[Value]:
@@ -215,8 +216,8 @@ class Listed(TensorList):
         return self.size
 
     def get(self, b: Builder, index: Value) -> Value:
-        at = _constant(index)
-        if at in self.items:
+        at = constant_of(index)
+        if at is not None and at in self.items:
             return self.items[at]
         if at is not None and self.items:
             return zeros(b, b.Shape(next(iter(self.items.values()))), self.elements.dtype)
@@ -238,8 +239,8 @@ class Listed(TensorList):
         return b.Concat(*items, axis=0), b.vector([b.dim(item, 0) for item in items])
 
     def set(self, b: Builder, index: Value, item: Value, *, grows: bool) -> TensorList:
-        at = _constant(index)
-        if at is None or at < 0 or (not grows and at >= (_constant(self.size) or at + 1)):
+        at = constant_of(index)
+        if at is None or at < 0 or (not grows and at >= (constant_of(self.size) or at + 1)):
             return super().set(b, index, item, grows=grows)
         return listed(self.elements, b.Max(self.size, at + 1) if grows else self.size, {**self.items, at: item})
 
@@ -247,7 +248,7 @@ class Listed(TensorList):
         return super().push(b, item) if self.size.tensor is None else self.set(b, self.size, item, grows=True)
 
     def resize(self, b: Builder, length: Value) -> TensorList:
-        limit = _constant(length)
+        limit = constant_of(length)
         if limit is None and self.items:
             return super().resize(b, length)
         return listed(self.elements, length, {at: x for at, x in self.items.items() if at < (limit or 0)})
@@ -289,10 +290,6 @@ def counted(b: Builder, indices: Value) -> Value | None:
     counting = indices.produced_by("Range")
     is_plain = counting is not None and (counting.input(0).ints(), counting.input(2).ints()) == ([0], [1])
     return counting.input(1) if counting is not None and is_plain else None
-
-
-def _constant(scalar: Value) -> int | None:
-    return (scalar.ints() or [None])[0]
 
 
 def _few(indices: Value) -> list[int] | None:

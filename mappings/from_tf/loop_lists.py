@@ -17,7 +17,7 @@ from graphferry.mappings.from_tf.list_forms import Listed, Pooled, TensorList
 
 
 class Write(NamedTuple):
-    index: Value | None  # None for a push
+    at: Value | None  # None for a push
     item: Value
     grows: bool
 
@@ -76,7 +76,7 @@ class Watched(TensorList):
 def overwrites(start: TensorList, write: Write) -> bool:
     """Whether every turn writes the one element of a new list, as Keras does to return the last output only."""
     is_new = isinstance(start, Listed) and not start.items and start.size.ints() == [1]
-    return is_new and write.index is not None and write.index.ints() == [0]
+    return is_new and write.at is not None and write.at.ints() == [0]
 
 
 def shape_outside(b: Builder, shape: Shape | None, outer: Iterable[Value]) -> PartialShape:
@@ -107,7 +107,7 @@ def after_loop(
 ) -> TensorList:
     """`start` with the writes of all turns. `indices` is None if they count from 0, or from the end for pushes."""
     items = each.conform(b, items, leading=1)
-    if write.index is None and start.length(b).ints() != [0]:
+    if write.at is None and start.length(b).ints() != [0]:
         indices = b.arange(b.dim(items, 0)) + b.cast(start.length(b), INT64)
     if indices is None:
         return start.fill(b, items, count, grows=write.grows)

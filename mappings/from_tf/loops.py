@@ -165,13 +165,13 @@ class _Loop:
             if overwrites(trace.inputs[at], write) and self.each[at].may_be_complete
         ]
         self.stacked = [at for at in trace.writes if at not in self.overwritten]
-        self.indexed = [at for at in self.stacked if not self._counts_from_zero(trace.writes[at].index)]
+        self.indexed = [at for at in self.stacked if not self._counts_from_zero(trace.writes[at].at)]
 
     def results(self) -> list[Any]:
         b, trace = self.b, self.trace
         trips, rest = bounds_of(b, trace.condition, self.counters, trace.initial)
         extra = [trace.writes[at].item for at in (*self.overwritten, *self.stacked)]
-        extra += [index for at in self.indexed if (index := trace.writes[at].index) is not None]
+        extra += [index for at in self.indexed if (index := trace.writes[at].at) is not None]
         body, count = giving(trace.body, [*trace.body.graph.results, *extra]), len(trace.initial)
 
         def holds(state: Sequence[Value]) -> Value | None:

@@ -51,6 +51,7 @@ LAYERS = {
     "LSTM backwards": lambda: LSTM(UNITS, go_backwards=True, **EVERYTHING),
     "LSTM without bias": lambda: LSTM(UNITS, "softsign", use_bias=False, **EVERYTHING),
     "LSTM both ways": lambda: Bidirectional(LSTM(UNITS, **EVERYTHING)),
+    "LSTM with hard gates": lambda: Bidirectional(LSTM(UNITS, recurrent_activation="hard_sigmoid")),
     "GRU": lambda: GRU(UNITS, **EVERYTHING),
     "GRU reset before": lambda: GRU(UNITS, "relu", reset_after=False),
     "GRU both ways": lambda: Bidirectional(GRU(UNITS), merge_mode="sum"),

@@ -144,3 +144,22 @@ def test_nesting_has_a_limit():
 
     with pytest.raises(Unsupported, match="nested more than"):
         imported(graph_def_of(build))
+
+
+def test_tensor_arrays_of_tensorflow_0():
+    graph_def = graph_def_of(lambda x, _: tf.scan(tf.add, x))
+    graph_def.versions.producer = 25  # the last that has these ops
+    flow = tf.make_tensor_proto(0.0)
+    graph_def.node.add(name="flow", op="Const", attr={"value": {"tensor": flow}, "dtype": {"type": flow.dtype}})
+    arrays = {node.name for node in graph_def.node if node.op == "TensorArrayV3"}
+    for node in graph_def.node:
+        node.op = node.op.replace("V3", "V2")
+        node.attr.pop("identical_element_shapes", None)
+        node.input[:] = ["flow" if name[:-2] in arrays and name.endswith(":1") else name for name in node.input]
+        if node.op == "Enter" and node.input[0] in arrays:
+            node.attr["T"].type = tf.string.as_datatype_enum
+    feeds = {"x:0": np.arange(12, dtype="float32").reshape(4, 3), "p:0": np.array(True)}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(graph_def, name="")
+        expected = session.run("y:0", feeds)
+    np.testing.assert_array_equal(graphferry.run(imported(graph_def), feeds)["y:0"], expected)
