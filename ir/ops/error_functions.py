@@ -92,7 +92,7 @@ def exponential_integral(b: Builder, x: Value) -> Value:
 @special("Spence")
 def spence(b: Builder, x: Value) -> Value:
     """The dilogarithm of 1 - x. Inversion and reflection bring the series' argument below one half."""
-    unit = b.Min(x, 1 / x)
+    unit = b.Where(x > 1, 1 / x, x)
     near = b.Min(unit, 1 - unit)
     total = near * polynomial(near, [1 / n**2 for n in range(1, 42)])
     product = b.Where(b.Equal(unit, 0), 0, b.Log(unit) * b.Log(1 - unit))

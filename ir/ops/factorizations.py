@@ -41,7 +41,8 @@ def cholesky(b: Builder, x: Value) -> Value:
 
     def step(k: Value, rest: Value) -> list[Value]:
         column = column_at(b, rest, k)
-        column = column / b.cast(b.Sqrt(real_part(b, row_at(b, column, k))), x.dtype)
+        root = b.cast(b.Sqrt(real_part(b, row_at(b, column, k))), x.dtype)
+        column = b.Where(b.Equal(rows, k), root, column / root)
         later = b.Where(columns > k, rest - column * adjoint(b, column), rest)
         return [b.Where(b.Equal(columns, k), column, later)]
 

@@ -18,7 +18,7 @@ def signed(draw, values):
 
 def digits(y):
     """The logarithm turns a relative error into an absolute one, so that a small result cannot hide."""
-    return tf.sign(y), tf.math.log(tf.abs(y) + 1e-30)
+    return y < 0, tf.math.log(tf.abs(y) + 1e-30)
 
 
 @case(
