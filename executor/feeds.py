@@ -29,10 +29,17 @@ def arrange_feeds(graph: Graph, feeds: Mapping[str, Any]) -> list[Any]:
 
 
 def names_agree(graph: Graph, arguments: Sequence[Any]) -> bool:
-    """Whether each dynamic dim is fed one size wherever it stands."""
+    """Whether each dynamic dim is fed one size wherever it stands. Raises where the graph has relied on that."""
     sizes: dict[Dim, int] = {}
     shaped = [(x.maybe_shape, array.shape) for x, array in zip(graph.inputs, arguments, strict=True) if x.maybe_shape]
-    return all(sizes.setdefault(dim, size) == size for pair in shaped for dim, size in zip(*pair, strict=True))
+    clashes = {
+        dim: size for pair in shaped for dim, size in zip(*pair, strict=True) if sizes.setdefault(dim, size) != size
+    }
+    for dim, size in clashes.items():
+        if str(dim) in graph.metadata.get("cancelled_dims", ()):
+            remedy = "If these dims may differ, give them names of their own with --shape, or shapes= in Python."
+            raise BadArgument(f"the dim {str(dim)!r} is fed both {sizes[dim]} and {size}", remedy=remedy)
+    return not clashes
 
 
 def _listed(types: Mapping[str, Type]) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from graphferry.ir import operands
-from graphferry.ir.dims import Sym
+from graphferry.ir.dims import Sym, symbols
 from graphferry.ir.dtypes import BOOL, INT32, INT64, DType
 from graphferry.ir.errors import Error, InvalidModel, ShapeMismatch, Unsupported
 from graphferry.ir.evaluation import FAULTS, fold
@@ -114,6 +114,8 @@ class Emitter:
         if folded is not None and folded[1]:
             return [self.constant(tensor) for tensor in folded[0]]
         elements = None if folded else self._follow_symbols(op, values, arguments, types)
+        if elements is not None and len(values) > 1:
+            self._record_cancelled(values, elements)
         if elements is not None and not any(isinstance(element, Sym) for element in elements.flat):
             assert isinstance(types[0], TensorType)
             return [self.constant(np.array(elements.tolist()).reshape(elements.shape), types[0].dtype)]
@@ -220,6 +222,13 @@ class Emitter:
                 return None
             raise
 
+    def _record_cancelled(self, inputs: Sequence[Value | None], elements: Any) -> None:
+        """Keep the names of the dims that met themselves and cancelled, as in n - n: they must have one size."""
+        held = [_symbols_of(x.symbolic) for x in inputs if x is not None and x.symbolic is not None]
+        if len(held) > 1 and (cancelled := (held[0] & set().union(*held[1:])) - _symbols_of(elements)):
+            metadata = self._scopes[0].graph.metadata
+            metadata["cancelled_dims"] = metadata.get("cancelled_dims", frozenset()) | cancelled
+
     def _follow_symbols(
         self, op: Op, inputs: Sequence[Value | None], attrs: Mapping[str, Any], types: Sequence[Type]
     ) -> Any:
@@ -239,3 +248,7 @@ class Emitter:
         except (Error, IndexError, OverflowError, ZeroDivisionError):
             return None  # the op reports that when it runs
         return None if elements is None else np.asarray(elements, object).reshape(shape)
+
+
+def _symbols_of(elements: Any) -> set[str]:
+    return {name for element in elements.flat if isinstance(element, Sym) for name in symbols(element)}

@@ -86,3 +86,11 @@ def test_wrong_feed_says_what_is_expected(feeds, message):
         b.output("y", -b.input("ids", "int32", ["n", 2]))
     with pytest.raises(graphferry.Error, match=message):
         graphferry.run(b.graph, feeds)
+
+
+def test_a_dim_that_was_cancelled_must_be_fed_one_size():
+    with Builder() as b:
+        x, y = (b.input(name, np.float32, ["n"]) for name in "xy")
+        b.output("gap", b.Shape(x) - b.Shape(y))
+    with pytest.raises(graphferry.Error, match="'n' is fed both 2 and 5"):
+        graphferry.run(b.graph, {"x": np.zeros(2), "y": np.zeros(5)})
