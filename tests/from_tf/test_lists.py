@@ -54,7 +54,7 @@ class Lists:
             self.length = draw.integer(0, 4)
             return raw.TensorListResize(input_handle=handle, size=draw.operand(self.length))
         if kind == 2:
-            at = self.indices(4)
+            at = self.indices(self.length + 1)  # TensorFlow aborts on reading a gap that this op leaves
             self.length = max([self.length, *(index + 1 for index in at)])
             items = self.items(len(at))
             return raw.TensorListScatterIntoExistingList(input_handle=handle, tensor=items, indices=draw.operand(at))
