@@ -165,7 +165,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
-    if a == b or b == 1 or _is_capped(b, a):
+    if a == b or b == 1 or (a != 1 and _is_capped(b, a)):
         return a
     if a == 1 or _is_capped(a, b):
         return b

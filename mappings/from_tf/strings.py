@@ -9,8 +9,10 @@ from graphferry.ir.ops.rows import (
     ascending,
     chosen,
     even_splits,
+    kept,
     kept_splits,
     lengths_of,
+    places,
     runs,
     splits_of,
     starts_of,
@@ -82,11 +84,14 @@ def reduce_join(b: Builder, x: Value, axes: Value, *, keep_dims: bool, separator
 
 @from_tf("UnsortedSegmentJoin")
 def join_segments(b: Builder, x: Value, ids: Value, count: Value, *, separator: str) -> Value:
+    """Empty strings at the start of a segment get no separator."""
     count, element = scalar(b, count), b.narrow(b.Shape(x), 0, b.rank(ids))
     width = b.ReduceProd(b.vector([1, element]), keepdims=0)
     targets = b.reshape(b.Unsqueeze(b.vector([ids]), [1]) * width + b.arange(width), [-1])
-    words = b.Gather(b.reshape(x, [-1]), ascending(b, targets))
-    joined = b.JoinRows(words, splits_of(b, tally(b, targets, count * width)), separator=separator)
+    words, splits = b.Gather(b.reshape(x, [-1]), ascending(b, targets)), splits_of(b, tally(b, targets, count * width))
+    filled = splits_of(b, b.cast(~b.Equal(words, ""), INT64))
+    has_begun = b.narrow(filled, 0, 1) > b.Gather(b.Gather(filled, splits), places(b, splits).rows)
+    joined = b.JoinRows(*kept(b, has_begun, words), kept_splits(b, splits, has_begun), separator=separator)
     return b.reshape(joined, [count, element])
 
 

@@ -108,7 +108,7 @@ def test_reduce_join(draw):
 def test_join_segments(draw):
     shape = draw.shape((1, 3), empty=False)
     ids = draw.tensor(shape[: draw.integer(1, len(shape))], draw.choice(INDICES), low=0, high=3)
-    return draw.call(text(draw, shape), ids, draw.operand(draw.integer(4, 5)), draw.choice(["", "+"]))
+    return draw.call(text(draw, shape, most=1), ids, draw.operand(draw.integer(4, 5)), draw.choice(["", "+"]))
 
 
 @case("StringSplit", also=["DecodePaddedRaw"])

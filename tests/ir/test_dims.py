@@ -55,3 +55,8 @@ def test_a_dim_too_long_to_keep_claims_no_sign():
     negative = -dims.named("n" * 200)
     assert not dims.is_nonnegative(negative)
     assert not dims.is_nonnegative(-negative - 1)
+
+
+def test_a_dim_capped_at_one_may_be_empty_after_broadcasting():
+    capped = dims.minimum(dims.named("n"), 1)
+    assert dims.broadcast(1, capped) == dims.broadcast(capped, 1) == capped
