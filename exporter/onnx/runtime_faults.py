@@ -163,3 +163,27 @@ def unique_with_nan(b: Builder, node: Node) -> Replacement:
     keys = b.Where(is_nan, b.Size(flat), ranks)
     _, first, *others = b.many("Unique", keys, sorted=node.attrs["sorted"], outputs=max(len(node.outputs), 2))
     return [b.Gather(flat, first), first, *others][: len(node.outputs)]
+
+
+@_GUARDS.rule("Loop")
+def stack_strings_by_position(b: Builder, node: Node) -> Replacement:
+    """It loses the strings that it stacks. So they are collected in a sequence, and their positions are stacked."""
+    body, count = node.arguments()["body"], len(node.operands[2:])
+    texts = [at for at in range(count, len(node.outputs)) if node.outputs[at].dtype == STRING]
+    if not texts:
+        return None
+
+    def step(turn: Value, condition: Value, *state: Value) -> list[Value]:
+        again, *results = b.inline(body, [turn, condition, *state[len(texts) :]])
+        pools = [b.SequenceInsert(pool, b.Reshape(results[at], [-1])) for pool, at in zip(state, texts, strict=False)]
+        for at in texts:
+            size = b.Size(results[at])
+            results[at] = b.reshape(b.arange(size) + turn * size, b.Shape(results[at]))
+        return [again, *pools, *results]
+
+    empty = [b.SequenceConstruct(b.constant([], STRING)) for _ in texts]
+    finals = b.loop(node.inputs[0], node.optional_input(1), [*empty, *map(node.input, range(2, 2 + count))], step)
+    results = finals[len(texts) :]
+    for pool, at in zip(finals, texts, strict=False):
+        results[at] = b.Gather(b.ConcatFromSequence(pool, axis=0), results[at])
+    return results

@@ -224,3 +224,8 @@ def test_read_and_written_in_nested_control_flow(draw):
         return i + 1, tf.while_loop(lambda j, _: j < i, inner, [0, array])[1]
 
     return tf.while_loop(lambda i, array: (i < turns) & (array.size() < 4), outer, [0, array])[1].stack()
+
+
+@case("TensorListSetItem")
+def test_map_over_strings(draw):
+    return tf.map_fn(lambda row: tf.strings.join([row, "!"]), draw.tensor(draw.shape((1, 2), low=2), "string"))
