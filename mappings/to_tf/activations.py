@@ -5,6 +5,7 @@ import math
 from graphferry.ir.graph import Node
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
+from graphferry.mappings.to_tf.kernels import WIDE_FLOATS
 from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import to_tf
 
@@ -24,6 +25,12 @@ def elu(t: TfBuilder, x: Value) -> TfTensor:
 @to_tf("Selu", when=lambda node: all(math.isclose(node.attrs[name], x, rel_tol=1e-7) for name, x in _SELU.items()))
 def selu(t: TfBuilder, x: Value) -> TfTensor:
     return t.Selu(x)
+
+
+@to_tf("Gelu", when=lambda node: node.attrs["approximate"] == "none" and node.output.dtype in WIDE_FLOATS)
+def gelu(t: TfBuilder, x: Value) -> TfTensor:
+    """In the form that TensorFlow and TensorFlow Lite fuse."""
+    return t.Mul(t.Mul(x, 0.5), t.AddV2(t.Erf(t.Mul(x, math.sqrt(0.5))), 1))
 
 
 def _is_along_last_axis(node: Node) -> bool:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from graphferry.ir.dtypes import BOOL, INT32, INT64
+from graphferry.ir.dtypes import BOOL, INT32, INT64, DType
 from graphferry.ir.graph import Body, Graph, Node
+from graphferry.ir.ops.control import runs_every_turn
 from graphferry.ir.types import OptionalType, SequenceType, TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
@@ -62,6 +63,10 @@ def choose(t: TfBuilder, condition: Value, *, then_branch: Body, else_branch: Bo
     )
 
 
+def _new_list(t: TfBuilder, dtype: DType, shape: list[int] | int, length: TfTensor | None) -> TfTensor:
+    return empty_list(t, dtype, shape) if length is None else t.TensorListReserve(shape, length, element_dtype=dtype)
+
+
 @to_tf("Loop")
 def repeat(
     t: TfBuilder, trips: Value | None, condition: Value | None, *initial: Value, body: Body, node: Node
@@ -76,6 +81,8 @@ def repeat(
     lists = [SequenceType(value.dtype) for value in stacked]
     types = [TensorType(INT32, ()), TensorType(INT32, ()), TensorType(BOOL, ()), *(x.type for x in carried), *lists]
     limit = None if trips is None else t.cast(t.scalar(trips), INT64)
+    # TensorFlow Lite takes only lists whose length is known beforehand.
+    length = t.cast(t.Maximum(limit, 0), INT32) if limit is not None and runs_every_turn(condition, graph) else None
     with t.inside("condition") as test:
         turn, _, again, *_ = [t.parameter(type) for type in types]
         test.results = [t.Identity(again) if limit is None else t.LogicalAnd(t.Less(t.cast(turn, INT64), limit), again)]
@@ -84,13 +91,16 @@ def repeat(
         again, *results = t.translate(graph, [t.cast(turn, INT64), again, *state[:count], *body.captured])
         again = again if graph.results[0].maybe_shape == () else t.Reshape(again, [])
         following = [_as_type_of(t, *triple) for triple in zip(results, graph.results[1:], carried, strict=False)]
-        grown = [t.TensorListPushBack(*pair) for pair in zip(state[count:], results[count:], strict=True)]
+        grown = [
+            t.TensorListPushBack(items, item) if length is None else t.TensorListSetItem(items, turn, item)
+            for items, item in zip(state[count:], results[count:], strict=True)
+        ]
         step.results = [t.Identity(result) for result in (t.AddV2(turn, 1), most, again, *following, *grown)]
     captures = _close(t, [test, step], [body])
     step.results += captures
     start = [t.constant(0), t.constant(-1), t.constant(True) if condition is None else t.scalar(condition)]
     start += [_as_type_of(t, t.tensor(x), x, parameter) for x, parameter in zip(initial, carried, strict=True)]
-    start += [empty_list(t, carrier(value.dtype), shape) for value, shape in zip(stacked, shapes, strict=True)]
+    start += [_new_list(t, carrier(value.dtype), shape, length) for value, shape in zip(stacked, shapes, strict=True)]
     output_shapes = [*map(shape_of, types), *map(t.shapes.get, captures)]
     final = t.many(_kind("While", [step]), [*start, *captures], cond=test, body=step, output_shapes=output_shapes)[3:]
     stacks = [

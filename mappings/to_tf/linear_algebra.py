@@ -1,6 +1,7 @@
 """Factorisations, which come from TensorFlow models and go back to the ops they came from."""
 
 from graphferry.ir.dtypes import INT64
+from graphferry.ir.ops.complex_numbers import part_dtype
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.program import TfTensor
@@ -34,7 +35,10 @@ def eigh(t: TfBuilder, x: Value) -> list[TfTensor]:
 
 @to_tf("Eig")
 def eig(t: TfBuilder, x: Value) -> list[TfTensor]:
-    return t.many("Eig", x, Tout=x.dtype)
+    """A real matrix is given as it is, which keeps TensorFlow's order of its eigenvalues."""
+    cast = x.produced_by("Cast")
+    is_real = cast is not None and cast.input(0).dtype == part_dtype(x.dtype)
+    return t.many("Eig", cast.input(0) if cast and is_real else x, Tout=x.dtype)
 
 
 @to_tf("Lu", in_lite=False)

@@ -8,6 +8,7 @@ from graphferry.ir.ops.shapes import count_of
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import LARGEST_INT32, Operand, TfBuilder
 from graphferry.mappings.to_tf.elementwise import single_number
+from graphferry.mappings.to_tf.kernels import FLOATS
 from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import lowering, to_tf
 
@@ -80,6 +81,12 @@ def _bounds_of_every_axis(
     return t.Maximum(begin, t.Neg(shape)), end, step
 
 
+def _pairs(t: TfBuilder, pads: Value) -> TfTensor:
+    """ONNX lists every start and then every end, where TensorFlow pairs them."""
+    known = pads.constant()
+    return t.Transpose(t.Reshape(pads, [2, -1]), [1, 0]) if known is None else t.constant(known.reshape(2, -1).T)
+
+
 def _amounts_of(node: Node) -> list[dims.Dim | None]:
     return node.input(1).sizes() or [None]
 
@@ -99,7 +106,7 @@ def _has_pad_op(node: Node) -> bool:
 @to_tf("Pad", when=_has_pad_op)
 def pad(t: TfBuilder, x: Value, pads: Value, fill: Value | None = None, *, mode: str, node: Node) -> TfTensor:
     known = pads.constant()
-    pairs = t.Transpose(t.Reshape(pads, [2, -1]), [1, 0]) if known is None else t.constant(known.reshape(2, -1).T)
+    pairs = _pairs(t, pads)
     if mode == "reflect":
         return t.MirrorPad(x, pairs, mode="REFLECT")
     crops = not all(amount is not None and dims.is_nonnegative(amount) for amount in _amounts_of(node))
@@ -112,6 +119,11 @@ def pad(t: TfBuilder, x: Value, pads: Value, fill: Value | None = None, *, mode:
         return y
     before, after = t.many("Unpack", t.Maximum(t.Neg(pairs), 0), num=2, axis=1)
     return t.Slice(y, before, t.Sub(t.shape(y, before.dtype), t.AddV2(before, after)))
+
+
+@to_tf("SpaceToBatch", "BatchToSpace", when=lambda node: node.output.dtype in FLOATS and node.attrs["count"] <= 4)
+def move_to_batch(t: TfBuilder, x: Value, blocks: Value, widths: Value, *, node: Node) -> TfTensor:
+    return t.many(f"{node.op}ND", x, t.index(blocks), _pairs(t, widths))[0]
 
 
 @lowering("Pad")

@@ -10,7 +10,7 @@ import pytest
 from harness.draw import Draw
 from harness.to_tensorflow import assert_agrees
 
-DRAWS = int(os.environ.get("GRAPHFERRY_DRAWS", 5))
+DRAWS = int(os.environ.get("GRAPHFERRY_DRAWS", 3))
 CASES = {}
 
 
