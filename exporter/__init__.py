@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphferry.exporter.staging import Staging
+from graphferry.ir.collector import collector_paused
 from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
 
@@ -46,6 +47,7 @@ def is_onnx_target(path: str | os.PathLike[str]) -> bool:
     return _IS_ONNX[suffix.lower()]
 
 
+@collector_paused()
 def write(
     graph: Graph, path: Path, *, opset: int | None = None, optimize: bool = True, extensions: bool = False
 ) -> Written:

@@ -15,8 +15,10 @@ from graphferry.ir.ops.windows import explicit_pads, pad_spatially, sizes_of, wi
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.types import SequenceType
 from graphferry.ir.value import Value
+from graphferry.mappings.onnx_versions.downgrades import reinterpret_integers
 
 SUBSTITUTES = Rules("substitute")
+SUBSTITUTES.rule("BitCast")(reinterpret_integers)
 
 
 @SUBSTITUTES.rule("Identity")

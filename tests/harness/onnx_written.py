@@ -63,7 +63,7 @@ def check_written(case, opset):
 
 def _rounding(want):
     """The tests' own tolerance is for NumPy, which computes in float64: allow the last bits of the largest element."""
-    if not isinstance(want, np.ndarray) or want.dtype.kind != "f":
+    if not isinstance(want, np.ndarray) or want.dtype.name not in ("float16", "float32", "float64"):
         return 0
     return float(np.abs(want[np.isfinite(want)]).max(initial=0) * np.finfo(want.dtype).eps) * (
         4 if want.itemsize > 2 else 1
