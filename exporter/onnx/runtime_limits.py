@@ -19,6 +19,7 @@ _FAILING_TYPES = {
     "ReduceMax": ("tensor(bool)",),  # when empty
     "ReduceMin": ("tensor(bool)",),
     "Sign": _HALVES,  # NaN gives 0
+    "Softplus": _HALVES,  # expanded into log(1 + exp(x)), which overflows
 }
 # By mode and rank, the axes that Resize can interpolate along.
 _INTERPOLATED = {

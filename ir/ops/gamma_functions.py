@@ -74,7 +74,8 @@ def hurwitz_zeta(b: Builder, s: Value, q: Value) -> Value:
 def polygamma(b: Builder, n: Value, x: Value) -> Value:
     sign = b.Where(_is_whole(b, n * 0.5), b.constant(-1, n.dtype), 1)
     derivative = sign * b.Exp(_log_gamma_of_positive(b, n + 1)) * hurwitz_zeta(b, n + 1, x)
-    return b.Where(b.Equal(n, 0), digamma(b, x), b.Where((n > 0) & _is_whole(b, n), derivative, np.nan))
+    is_digamma = b.Equal(n, 0) & ~b.Equal(x, 0)
+    return b.Where(is_digamma, digamma(b, x), b.Where((n > 0) & _is_whole(b, n), derivative, np.nan))
 
 
 def _incomplete_gamma(b: Builder, a: Value, x: Value) -> tuple[Value, Value]:

@@ -194,3 +194,8 @@ def test_ctc_beam_search(draw):
     steps, batch, classes, width = draw.integer(2, 12), draw.integer(1, 3), draw.integer(2, 5), draw.integer(1, 6)
     logits, lengths = draw.tensor([steps, batch, classes]), draw.tensor([batch], "int32", low=1, high=steps)
     return draw.call(logits, lengths, width, draw.integer(1, min(width, 2)), merge_repeated=draw.flag())
+
+
+@case("Softplus")
+def test_softplus_does_not_overflow_in_float16(draw):
+    return draw.call(draw.tensor([5], "float16", low=12, high=200))
