@@ -1,11 +1,11 @@
 """IR to ONNX."""
 
 import functools
+import importlib.metadata
 from pathlib import Path
 
 import onnx
 
-import graphferry
 from graphferry.exporter.onnx.extensions import EXTENSIONS
 from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks
 from graphferry.exporter.onnx.names import writable
@@ -36,7 +36,7 @@ def write_onnx(
     kept = graph.metadata.get("onnx", {})
     model = onnx.ModelProto(
         producer_name="graphferry",
-        producer_version=graphferry.__version__,
+        producer_version=importlib.metadata.version("graphferry"),
         graph={"name": writable(graph.name), **kept.get("graph", {})},
         **kept.get("model", {}),
     )
