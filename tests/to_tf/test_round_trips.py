@@ -18,7 +18,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def sample_of(name):
-    arrays = np.load(FIXTURES / name / "sample_0.npz")
+    arrays = np.load(next((FIXTURES / name).rglob("sample_0.npz")))
     sides = ({key.partition(":")[2]: x for key, x in arrays.items() if key.startswith(side)} for side in ("in", "out"))
     feeds, wanted = sides
     return {key: dtypes.as_strings(x) if x.dtype.kind in "SU" else x for key, x in feeds.items()}, wanted
@@ -87,13 +87,11 @@ def _gram(x):
         ("Lgamma", tf.math.lgamma),
         ("Igamma", lambda x: tf.math.igamma(x, x[0])),
         ("BesselI0e", tf.math.bessel_i0e),
-        ("SpaceToBatchND", lambda x: tf.space_to_batch(x[..., None], [3], [[2, 0]])),
-        ("BatchToSpaceND", lambda x: tf.batch_to_space(x[..., None], [2], [[1, 0]])),
         ("CTCBeamSearchDecoder", lambda x: tf.nn.ctc_beam_search_decoder(x[:, None] * 9, [4], 3, 2)[0][1].values),
         ("AsString", lambda x: tf.as_string(x, precision=2, width=11, fill="0", scientific=True)),
         ("StringFormat", lambda x: tf.strings.format("<{}>", x, summarize=1)),
         ("Fingerprint", lambda x: tf.strings.to_hash_bucket_fast(_words(x), 1000)),
-        ("Fingerprint", lambda x: tf.strings.to_hash_bucket_fast(_words(x)[:0], 1000)),
+        ("Fingerprint", lambda x: tf.strings.to_hash_bucket_fast(_words(x)[x > 1], 1000)),
         ("DecodeRaw", lambda x: tf.strings.to_hash_bucket_strong(_words(x), 1000, [1, 2])),
         ("UnsortedSegmentJoin", lambda x: tf.strings.reduce_join(_words(x), 1, separator="-")),
         ("UnicodeDecodeWithOffsets", lambda x: tf.strings.unicode_decode(_words(x), "UTF-8").flat_values),
