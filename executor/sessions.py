@@ -15,9 +15,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import onnx
 
+from graphferry.executor.devices import CPU, choose, choose_with_helper, is_cpu, labelled
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array
-from graphferry.ir.errors import Unsupported
+from graphferry.ir.errors import BadArgument, Unsupported
 from graphferry.ir.schemas import EXTENSIONS_DOMAIN
 
 # ONNX Runtime cannot take or give these as NumPy arrays.
@@ -50,7 +51,7 @@ def _extensions_library() -> str:
 
 
 class OnnxRuntimeSession:
-    def __init__(self, model: Path | bytes, provider: str = "CPUExecutionProvider", folder: Path | None = None) -> None:
+    def __init__(self, model: Path | bytes, device: str = CPU, folder: Path | None = None) -> None:
         """`folder` holds the external data of a model that is given as bytes."""
         import onnxruntime
 
@@ -58,15 +59,22 @@ class OnnxRuntimeSession:
         options.log_severity_level = 4
         if folder is not None:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-        self.model, self.folder = model, model.parent if isinstance(model, Path) else folder
+        provider, is_helped = choose_with_helper(device, onnxruntime.get_available_providers(), "ONNX Runtime")
+        if not is_cpu(provider) and not is_helped:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        providers = [(provider, {"use_tf32": "0"} if provider == "CUDAExecutionProvider" else {})]
+        open_session = partial(onnxruntime.InferenceSession, model, options, providers, enable_fallback=False)
+        self.model, self.device, self.folder = model, device, model.parent if isinstance(model, Path) else folder
         try:
-            self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
+            self._session = open_session()
         except Exception as error:
             if EXTENSIONS_DOMAIN not in str(error):
                 raise
             options.register_custom_ops_library(_extensions_library())
-            self._session = onnxruntime.InferenceSession(model, options, providers=[provider])
-        self.runtime = f"ONNX Runtime {onnxruntime.__version__}"
+            self._session = open_session()
+        if provider not in self._session.get_providers():  # it only warns when a driver is missing
+            raise BadArgument(f"ONNX Runtime cannot start {provider}", remedy="Install its drivers, or use the CPU.")
+        self.runtime = labelled(f"ONNX Runtime {onnxruntime.__version__}", provider, is_helped)
         self.inputs = [info.name for info in self._session.get_inputs()]
         self.outputs = [info.name for info in self._session.get_outputs()]
         infos = (*self._session.get_inputs(), *self._session.get_outputs())
@@ -113,12 +121,24 @@ class TensorFlowSession:
         tags: Sequence[str] = ("serve",),
         signature: str | None = "serving_default",
         loading: Loading | None = None,
+        device: str | None = None,
     ) -> None:
+        """Without a `device`, TensorFlow places each op where it likes."""
         tensorflow = import_tensorflow()
         self._tf = tf = tensorflow.compat.v1
-        self.session = tf.Session(graph=tf.Graph(), config=tf.ConfigProto(allow_soft_placement=True))
         self.runtime = f"TensorFlow {tensorflow.__version__}"
-        with self.session.graph.as_default():
+        config, place = tf.ConfigProto(allow_soft_placement=True), None
+        if device is not None:
+            offered = [x.name.removeprefix("/physical_device:") for x in tensorflow.config.list_physical_devices()]
+            chosen_device, is_helped = choose_with_helper(device, offered, "TensorFlow")
+            self.runtime, place = labelled(self.runtime, chosen_device, is_helped), f"/device:{chosen_device}"
+            config.allow_soft_placement = is_helped
+            if is_cpu(chosen_device):
+                config.device_count["GPU"] = 0
+            else:
+                tensorflow.config.experimental.enable_tensor_float_32_execution(False)
+        self.session = tf.Session(graph=tf.Graph(), config=config)
+        with self.session.graph.as_default(), tf.device(place):
             if format == "SavedModel":
                 assert isinstance(model, Path)
                 meta = self._load_saved_model(model, is_text, tags)
@@ -166,7 +186,8 @@ class TensorFlowSession:
 
 
 class LiteSession:
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, device: str | None = None) -> None:
+        choose(device or CPU, [CPU], "TensorFlow Lite")
         tensorflow = import_tensorflow()
         self._runner = tensorflow.lite.Interpreter(str(model)).get_signature_runner()
         self.runtime = f"TensorFlow Lite {tensorflow.__version__}"

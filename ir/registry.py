@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.installed import load_installed
 from graphferry.ir.schemas import Schema, schema_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,7 +29,7 @@ class Rule:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        code = function.__code__
+        code = getattr(function, "__wrapped__", function).__code__
         takes_all = code.co_flags & 0x08  # CO_VARKEYWORDS; inspect.signature is too slow for a thousand rules
         names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         self.keywords = None if takes_all else names
@@ -47,13 +48,22 @@ class Table(Generic[T]):
         self._package = package
         self._is_loaded = False
         self._lock = threading.RLock()
+        self._amendments: list[Callable[[], object]] = []
+
+    def amend(self, change: Callable[[], object]) -> None:
+        """Make a plug-in's change once the built-in entries are there, so that they do not overwrite it."""
+        with self._lock:
+            change() if self._is_loaded else self._amendments.append(change)
 
     def loaded(self) -> dict[str, T]:
         if not self._is_loaded:
+            load_installed()
             with self._lock:
                 path = importlib.import_module(self._package).__path__
                 for module in pkgutil.walk_packages(path, f"{self._package}."):
                     importlib.import_module(module.name)
+                while self._amendments:
+                    self._amendments.pop(0)()
                 self._is_loaded = True
         return self.entries
 
