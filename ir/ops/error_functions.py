@@ -97,7 +97,8 @@ def spence(b: Builder, x: Value) -> Value:
     total = near * polynomial(near, [1 / n**2 for n in range(1, 42)])
     product = b.Where(b.Equal(unit, 0), 0, b.Log(unit) * b.Log(1 - unit))
     inside = b.Where(unit < 0.5, math.pi**2 / 6 - product - total, total)
-    return b.Where(x > 1, -inside - b.Log(x) * b.Log(x) * 0.5, inside)
+    beyond = b.Where(x < np.inf, -inside - b.Log(x) * b.Log(x) * 0.5, np.nan)
+    return b.Where(x > 1, beyond, inside)
 
 
 def _fresnel_f(w: Array) -> Array:

@@ -98,6 +98,13 @@ special("Igammac")(lambda b, a, x: _incomplete_gamma(b, a, x)[1])
 
 @special("Betainc")
 def incomplete_beta(b: Builder, p: Value, q: Value, x: Value) -> Value:
+    """A parameter of zero puts all the weight at one end."""
+    is_undefined = (p < 0) | (q < 0) | (x < 0) | (x > 1) | (b.Equal(p, 0) & b.Equal(q, 0))
+    inside = b.Where(b.Equal(x, 0) | b.Equal(x, 1), x, _incomplete_beta(b, p, q, x))
+    return b.Where(is_undefined, np.nan, b.Where(b.Equal(p, 0), 1, b.Where(b.Equal(q, 0), 0, inside)))
+
+
+def _incomplete_beta(b: Builder, p: Value, q: Value, x: Value) -> Value:
     """The continued fraction converges quickly below the mean; above it, the roles of p and q are swapped."""
     p, q, x = broadcast(b, p, q, x)
     is_valid, is_swapped = (p > 0) & (q > 0) & (x >= 0) & (x <= 1), x > (p + 1) / (p + q + 2)

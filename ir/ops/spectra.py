@@ -55,7 +55,7 @@ def svd_types(x: Value, *, full: int) -> list[TensorType]:
 
 @kernel("Svd", widens=True)
 def svd_kernel(x: Array, *, full: int) -> tuple[Array, ...]:
-    is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
+    is_finite = np.asarray(np.isfinite(x).all((-2, -1), keepdims=True))
     u, values, v = np.linalg.svd(np.where(is_finite, x, 0), full_matrices=bool(full))
     u, v = np.where(is_finite, u, np.nan), np.where(is_finite, v.conj().mT, np.nan)
     return np.where(is_finite[..., 0], values, np.nan), u, v

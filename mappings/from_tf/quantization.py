@@ -57,7 +57,7 @@ def range_gradient(
     is_zero = b.Equal(low, 0) & b.Equal(high, 0)
     bottom, top, *_ = _nudged(b, low, b.Where(is_zero, 1, high), num_bits, narrow_range)
     is_below, is_above = (x < bottom) & ~is_zero, (x > top) & ~is_zero
-    rows = [-1, b.dim(x, -1)] if "PerChannel" in op else [-1]
+    rows = b.vector([-1, b.dim(x, -1)] if "PerChannel" in op else [-1])
     ends = (
         b.ReduceSum(b.reshape(b.Where(flags, gradient, 0), rows), [0], keepdims=0) for flags in (is_below, is_above)
     )

@@ -1,5 +1,7 @@
 """Reductions over segments, and counting."""
 
+from typing import Any
+
 import ml_dtypes
 
 from graphferry.ir.builder import Builder
@@ -25,7 +27,7 @@ def segment_sum(b: Builder, x: Value, ids: Value, count: Value) -> Value:
     return _reduce_segments(b, x, ids, count, "Sum", 0)
 
 
-def _finite_identity(kind: str, dtype: DType) -> float:
+def _finite_identity(kind: str, dtype: DType) -> Any:
     if kind in ("Sum", "Prod"):
         return int(kind == "Prod")
     limits = ml_dtypes.finfo(dtype) if is_float(dtype) else ml_dtypes.iinfo(dtype)

@@ -96,7 +96,7 @@ class Window:
         if self.fixed_pads is not None:
             return list(self.fixed_pads)
         axes = zip(self.kernel, self.strides, self.dilations, sizes, strict=True)
-        pairs = [windows.Window(*axis, auto_pad="SAME_UPPER").pads(size) for *axis, size in axes]
+        pairs = [windows.Window(k, stride, gap, auto_pad="SAME_UPPER").pads(size) for k, stride, gap, size in axes]
         return [pair[side] for side in (0, 1) for pair in pairs]
 
     def padding_attrs(self, b: Builder, x: Value) -> dict[str, Any] | None:

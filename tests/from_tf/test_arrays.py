@@ -108,7 +108,8 @@ def test_parallel_stack(draw):
 @case("Transpose", "ConjugateTranspose")
 def test_transpose(draw):
     shape = draw.shape()
-    x = draw.tensor(shape, draw.choice((*ANY, "complex64", "complex64")))
+    plain = ANY if draw.op == "Transpose" else ("float32", "int32")  # on some others, TensorFlow aborts
+    x = draw.tensor(shape, draw.choice((*plain, "complex64", "complex64")))
     return draw.call(x, indices(draw, draw.rng.permutation(len(shape))))
 
 
