@@ -11,10 +11,12 @@ from graphferry.formats.onnx.tensors import tensor_proto
 from graphferry.formats.onnx.types import ANY_RANK, type_proto
 from graphferry.formats.onnx.writing import is_streamed
 from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.rewriter import recount_users
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import SequenceType, TensorType, Type, symbols_in
+from graphferry.ir.value import Value
 
 
 def is_unranked(type: Type) -> bool:
@@ -27,17 +29,21 @@ def hide_ranks(graph: Graph) -> None:
     if unranked:
         recount_users(graph)
     for value in unranked:
-        users = list(value.users)
+        # An input that is returned under its own name stays so; a copy of it has an Identity in between.
+        users = [user for user in value.users if user is not graph.sink]
         with Builder(graph) as b:
-            # Inference gives up on a sequence whose elements differ in rank.
-            pair = b.add_node(
-                "SequenceConstruct", [value, b.constant([], value.dtype)], {}, [SequenceType(value.dtype)]
-            )
-            (hidden,) = b.add_node("SequenceAt", [*pair, b.constant(0)], {}, [value.type])
+            hidden = _through_sequence(b, value)
         for user in users:
             user.detach()
             user.inputs = [hidden if x is value else x for x in user.inputs]
             user.attach()
+
+
+def _through_sequence(b: Builder, x: Value) -> Value:
+    """Inference gives up on a sequence whose elements differ in rank."""
+    wide = x if x.dtype.isbuiltin == 1 else b.cast(x, FLOAT32)  # sequences hold only NumPy's own dtypes
+    pair = b.add_node("SequenceConstruct", [wide, b.constant([], wide.dtype)], {}, [SequenceType(wide.dtype)])
+    return b.cast(b.add_node("SequenceAt", [*pair, b.constant(0)], {}, [wide.type])[0], x.dtype)
 
 
 def declare_interface(proto: onnx.GraphProto, graph: Graph) -> None:

@@ -55,7 +55,7 @@ def test_outputs_that_no_node_computes(optimize):
     assert [y.tolist() for y in run_written(model, [np.float32([1, 2])])] == [[1, 2], [1, 2], [7], [-1, -2], [-1, -2]]
 
 
-@pytest.mark.parametrize("dtype", ["f", "?", "O"])
+@pytest.mark.parametrize("dtype", ["f", "?", "O", "bfloat16"])
 def test_unknown_rank_takes_any_feed_and_survives_a_round_trip(dtype):
     with Builder() as b:
         x = b.input("x", dtype, None)
@@ -65,10 +65,18 @@ def test_unknown_rank_takes_any_feed_and_survives_a_round_trip(dtype):
     again = graphferry.import_graph(model)
     assert again.inputs[0].maybe_shape is None
     for shape in [(), (3,), (2, 0, 4)]:
-        feed = np.full(shape, "1", "O").astype(dtype)
+        feed = np.full(shape, "1" if dtype == "O" else 1, dtype)
         for version in (model, written(again)[0]):
             sizes, twice = run_written(version, [feed])
             assert (tuple(sizes), twice.shape) == (shape, (2, *shape))
+
+
+def test_input_of_unknown_rank_that_is_returned():
+    with Builder() as b:
+        x = b.input("x", "f", None)
+        b.output("x", x)
+        b.output("copy", x)
+    assert [y.shape for y in run_written(written(b.graph)[0], [normal(2, 3)])] == [(2, 3), (2, 3)]
 
 
 def test_rank_that_only_onnx_infers():
