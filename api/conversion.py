@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from graphferry.exporter import is_onnx_target, write
 from graphferry.exporter.staging import Staging
-from graphferry.importer import import_graph
 from graphferry.importer.detection import Source, detect
-from graphferry.ir.errors import Error
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.interface import InterfaceEdits
 from graphferry.progress import stage
+from graphferry.verification.importing import imported
 from graphferry.verification.report import Mismatch, Report
 from graphferry.verification.settings import Reading, Settings, Shapes, Target
 
@@ -126,19 +125,10 @@ def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target
 
 def _read(stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None") -> Graph:
     """Import the source, and have its framework start loading it."""
-    from graphferry.importer.tf.through_tensorflow import as_files
-
     stage("Reading", 0.05)
-    try:
-        readable = stack.enter_context(as_files(source))
-        graph = import_graph(readable, **reading._asdict())
+    with imported(stack, source, reading) as (readable, graph):
         if verifier is not None:
             verifier.load_source(readable, graph, reading)
-    except Error as error:
-        error.file = None if source.format in ("Keras", "tf.function") else error.file  # that was a scratch copy
-        error.locate(file=source.path)
-        raise
-    graph.source = None if source.path is None else str(source.path)
     return graph
 
 

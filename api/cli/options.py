@@ -8,6 +8,7 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 Dims = list[int | str | None]
+SECONDS = click.FloatRange(min=0, min_open=True)
 
 _NAME_WITH_DIMS = re.compile(r"\s*((?:[^,\[]|\[[^\]]*\](?!\s*(?:,|$)))+)(?:\[([^\]]*)\])?\s*(?:,|$)")
 
@@ -99,23 +100,37 @@ def editing(function: F) -> F:
     )(function)
 
 
-def checking(function: F) -> F:
+def sampling(function: F) -> F:
+    return click.option(
+        "--data",
+        metavar="FILE",
+        multiple=True,
+        callback=lambda _, __, files: list(files) or None,
+        help="Use these inputs (.npz, .npy or a golden record) instead of generated ones. Repeat for more samples.",
+    )(function)
+
+
+def tolerances(function: F) -> F:
     return together(
-        click.option(
-            "--data",
-            metavar="FILE",
-            multiple=True,
-            callback=lambda _, __, files: list(files) or None,
-            help="Check on these inputs (.npz or .npy) instead of generated ones. Repeat for more samples.",
-        ),
         click.option("--rtol", type=click.FloatRange(min=0), help="Relative tolerance."),
         click.option("--atol", type=click.FloatRange(min=0), help="Absolute tolerance."),
+    )(function)
+
+
+def trusting(function: F) -> F:
+    help = "Run a model even if it touches files, the network or Python."
+    return click.option("--trust", is_flag=True, help=help)(function)
+
+
+def running(function: F) -> F:
+    help = "How long a runtime may take to load or run a model.  [default: 300]"
+    return together(trusting, click.option("--timeout", type=SECONDS, metavar="SECONDS", help=help))(function)
+
+
+def checking(function: F) -> F:
+    return together(
+        sampling,
+        tolerances,
         click.option("--repro", metavar="DIR", help="On a mismatch, write the first node that diverges here, alone."),
-        click.option("--trust", is_flag=True, help="Run a model even if it touches files, the network or Python."),
-        click.option(
-            "--timeout",
-            type=click.FloatRange(min=0, min_open=True),
-            metavar="SECONDS",
-            help="How long a runtime may take to load or run a model.  [default: 300]",
-        ),
+        running,
     )(function)

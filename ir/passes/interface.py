@@ -22,6 +22,10 @@ class InterfaceEdits:
         """From what a caller gives, where one name may stand for a list."""
         return cls(rename or {}, *([names] if isinstance(names, str) else names for names in (first, last)))
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.rename or self.channels_first or self.channels_last)
+
     def name_of(self, name: str) -> str:
         return self.rename.get(name) or self.rename.get(name.removesuffix(":0")) or name
 
@@ -47,7 +51,7 @@ class InterfaceEdits:
 
     def applied_to(self, graph: Graph) -> Graph:
         self.check(graph)
-        if not (self.rename or self.channels_first or self.channels_last):
+        if self.is_empty:
             return graph
         edited = graph.copy()
         inputs, outputs, results = edited.inputs, list(edited.outputs), edited.results

@@ -1,5 +1,6 @@
 """Small ONNX files for the verifier to compare, and the command line as a function."""
 
+import importlib.util
 from pathlib import Path
 
 import onnx
@@ -14,6 +15,11 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 def saved(path, text, **weights):
     onnx.save(model_of(text, **weights), path)
     return path
+
+
+def hide_tensorflow(monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *x: None if name == "tensorflow" else find(name, *x))
 
 
 def cli(*arguments):

@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import time
 
@@ -9,7 +8,7 @@ import graphferry
 from graphferry.executor.sessions import OnnxRuntimeSession
 from graphferry.verification.comparison import Tolerance, compare
 from graphferry.verification.process import RuntimeLost, RuntimeProcess
-from harness.pairs import FIXTURES, saved
+from harness.pairs import FIXTURES, hide_tensorflow, saved
 
 SCALED = "(float[n, 3] x) => (float[n, 3] y) { h = Tanh(x)  y = Mul(h, k) }"
 
@@ -52,8 +51,7 @@ def test_narrow_floats_reach_onnx_runtime(tmp_path):
 
 
 def test_without_tensorflow_nothing_is_called_verified(tmp_path, monkeypatch):
-    find = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *x: None if name == "tensorflow" else find(name, *x))
+    hide_tensorflow(monkeypatch)
     report = graphferry.convert(FIXTURES / "keras_cnn/saved_model", tmp_path / "model.onnx")
     assert report.verdict == "consistent"
     assert "The source framework was not consulted" in str(report)
