@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphferry.executor.feeds import arrange_feeds
+from graphferry.formats.files import OpenFile, refuse_lfs_pointer
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import BadArgument, Error
@@ -22,7 +23,15 @@ _SAVE_IT = "Save one array for each input with numpy.savez(path, NAME=array, ...
 
 
 def read_samples(data: Data, graph: Graph) -> list[Feeds]:
-    samples = [data] if isinstance(data, str | os.PathLike | Mapping) else data
+    """A golden record stands for all its samples."""
+    from graphferry.verification.golden.record import sample_files
+
+    samples: list[Sample] = []
+    for given in [data] if isinstance(data, str | os.PathLike | Mapping) else data:
+        if isinstance(given, Mapping) or not os.path.isdir(given):
+            samples.append(given)
+        else:
+            samples += [Path(given, name) for name in sample_files(Path(given))]
     return [read_sample(sample, graph) for sample in samples]
 
 
@@ -30,22 +39,31 @@ def read_sample(sample: Sample, graph: Graph) -> Feeds:
     """Feeds for `graph` from a dict, an .npz file, or an .npy file if there is one input."""
     names = [str(value.name) for value in graph.inputs]
     try:
-        arrays = sample if isinstance(sample, Mapping) else _read_file(sample, names)
+        arrays = sample if isinstance(sample, Mapping) else _read_file(Path(sample), names)
         return dict(zip(names, arrange_feeds(graph, arrays), strict=True))
     except Error as error:
         error.locate(file=None if isinstance(sample, Mapping) else sample)
         raise
 
 
-def _read_file(path: str | os.PathLike[str], names: list[str]) -> dict[str, Any]:
+def read_arrays(path: Path, *, remedy: str) -> dict[str, Array]:
     try:
-        with open(path, "rb") as file:
+        with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
-        raise BadArgument(f"cannot be read: {error.strerror or error}") from None
+        raise BadArgument(f"cannot be read: {error.strerror or error}", file=path) from None
     except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error):
-        raise BadArgument("this is not a whole .npz or .npy file of plain arrays", remedy=_SAVE_IT) from None
+        refuse_lfs_pointer(OpenFile(path))
+        raise BadArgument("this is not a whole .npz or .npy file of plain arrays", remedy=remedy, file=path) from None
+
+
+def _read_file(path: Path, names: list[str]) -> dict[str, Any]:
+    from graphferry.verification.golden.record import recorded_feeds
+
+    if (feeds := recorded_feeds(path)) is not None:
+        return feeds
+    arrays = read_arrays(path, remedy=_SAVE_IT)
     if any(key.startswith("in:") for key in arrays):  # a record of inputs with their outputs
         return {key.removeprefix("in:"): array for key, array in arrays.items() if not key.startswith("out:")}
     if list(arrays) != ["arr_0"] or names == ["arr_0"]:
@@ -67,6 +85,6 @@ def _storable(array: Array) -> Array:
     """NumPy's format has no bfloat16 or narrower types, and no objects."""
     if array.dtype == dtypes.STRING:
         return array.astype(str)
-    if array.dtype.isbuiltin == 1:
+    if array.dtype.type.__module__ == "numpy":  # `isbuiltin` is lost on the way from a runtime's process
         return array
     return array.astype(dtypes.FLOAT32 if dtypes.is_float(array.dtype) else dtypes.INT8)
