@@ -1,4 +1,4 @@
-"""Writes fixtures/: small seeded models, each with inputs and the outputs that its own framework gives.
+"""Writes fixtures/: small seeded models, each with a golden record of what its own framework gives.
 
 usage: python scripts/make_fixtures.py [NAME...]
 """
@@ -16,14 +16,14 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 import keras
 import numpy as np
 import onnx
-import onnxruntime
 import tensorflow as tf
 
-from graphferry.verification.data import write_arrays
+from graphferry.verification.golden.recording import record_golden
+from graphferry.verification.settings import Reading, Settings
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 Arrays = dict[str, Any]
-Made = tuple[Callable[[Arrays], Arrays], list[Arrays]]  # a way to run the saved model, and its sample inputs
+Made = tuple[Path, list[Arrays]]  # the saved model, and its sample inputs
 MAKERS: dict[str, Callable[[np.random.Generator, Path], Made]] = {}
 
 
@@ -36,7 +36,7 @@ def noise(rng: np.random.Generator, *shape: int) -> Any:
     return rng.standard_normal(shape, dtype=np.float32)
 
 
-def save_keras(rng: np.random.Generator, model: Any, folder: Path) -> Callable[[Arrays], Arrays]:
+def save_keras(rng: np.random.Generator, model: Any, folder: Path) -> Path:
     for weight in model.weights:  # fresh biases and statistics are 0 and 1, which hide mistakes
         if len(weight.shape) == 1 and weight.dtype == "float32":
             weight.assign_add(rng.uniform(0.1, 0.5, weight.shape).astype(np.float32))
@@ -48,20 +48,14 @@ def save_keras(rng: np.random.Generator, model: Any, folder: Path) -> Callable[[
     return served(folder)
 
 
-def served(folder: Path) -> Callable[[Arrays], Arrays]:
+def served(folder: Path) -> Path:
     (folder / "saved_model" / "fingerprint.pb").unlink(missing_ok=True)  # it differs from run to run
-    loaded = tf.saved_model.load(str(folder / "saved_model"))
-
-    def run(feeds: Arrays) -> Arrays:
-        results = loaded.signatures["serving_default"](**{name: tf.constant(x) for name, x in feeds.items()})
-        return {name: result.numpy() for name, result in results.items()}
-
-    return run
+    return folder / "saved_model"
 
 
-def save_frozen(graph: Any, path: Path, outputs: list[str]) -> Callable[[Arrays], Arrays]:
+def save_frozen(graph: Any, path: Path) -> Path:
     tf.io.write_graph(graph.as_graph_def(), str(path.parent), path.name, as_text=path.suffix == ".pbtxt")
-    return lambda feeds: tf.compat.v1.Session(graph=graph).run({name: name for name in outputs}, feeds)
+    return path
 
 
 @fixture
@@ -134,7 +128,7 @@ def frozen_pooling(rng: np.random.Generator, folder: Path) -> Made:
         pooled = tf.nn.avg_pool3d(tf.reverse(volume, axes), [5, 3, 2], [1, 2, 2], "SAME")
         tf.squeeze(tf.nn.max_pool3d(pooled, [5, 1, 1], 1, "VALID"), [-4], name="pooled")
     samples = [{"volume:0": noise(rng, n, 5, 4, w, 2), "axes:0": np.int32([a])} for n, w, a in [(1, 3, -2), (2, 6, 1)]]
-    return save_frozen(graph, folder / "model.pb", ["pooled:0"]), samples
+    return save_frozen(graph, folder / "model.pb"), samples
 
 
 @fixture
@@ -143,7 +137,7 @@ def frozen_text_format(rng: np.random.Generator, folder: Path) -> Made:
         x = tf.compat.v1.placeholder(tf.float32, [None, 4], "x")
         hidden = tf.nn.relu(tf.nn.bias_add(x @ tf.constant(noise(rng, 4, 3)), noise(rng, 3)), name="hidden")
         tf.nn.softmax(hidden @ tf.constant(noise(rng, 3, 2)), name="y")
-    return save_frozen(graph, folder / "model.pbtxt", ["y:0"]), [{"x:0": noise(rng, count, 4)} for count in (1, 3)]
+    return save_frozen(graph, folder / "model.pbtxt"), [{"x:0": noise(rng, count, 4)} for count in (1, 3)]
 
 
 @fixture
@@ -161,9 +155,24 @@ def onnx_cnn(rng: np.random.Generator, folder: Path) -> Made:
     for name, shape in {"kernel": (4, 3, 3, 3), "bias": (4,), "dense": (2, 4)}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(noise(rng, *shape), name))
     onnx.save(model, folder / "model.onnx")
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
     samples = [{"image": noise(rng, n, 3, h, w)} for n, h, w in [(1, 5, 8), (2, 10, 7)]]
-    return lambda feeds: {"logits": session.run(None, feeds)[0]}, samples
+    return folder / "model.onnx", samples
+
+
+@fixture
+def onnx_recurrent(rng: np.random.Generator, folder: Path) -> Made:
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        tagger (int64[steps, batch] tokens) => (float[steps, 2, batch, 3] states, int64[2, batch] best) {
+            embedded = Gather(table, tokens)
+            normal = LayerNormalization(embedded, scale)
+            states, last = GRU <hidden_size = 3, direction = "bidirectional"> (normal, w, r, b)
+            best = ArgMax <axis = -1, keepdims = 0> (last)
+        }""")
+    for name, shape in {"table": (20, 4), "scale": (4,), "w": (2, 9, 4), "r": (2, 9, 3), "b": (2, 18)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(noise(rng, *shape), name))
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx", [{"tokens": rng.integers(0, 20, size)} for size in [(4, 1), (7, 3)]]
 
 
 def write(name: str) -> None:
@@ -173,10 +182,8 @@ def write(name: str) -> None:
     folder = FIXTURES / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    run, samples = MAKERS[name](np.random.default_rng(seed), folder)
-    for index, feeds in enumerate(samples):
-        arrays = {f"in:{key}": x for key, x in feeds.items()} | {f"out:{key}": x for key, x in run(feeds).items()}
-        write_arrays(folder / f"sample_{index}.npz", arrays)
+    model, samples = MAKERS[name](np.random.default_rng(seed), folder)
+    record_golden(model, folder / "golden", Reading(None, None, None, None, None, False), Settings(samples))
 
 
 if __name__ == "__main__":

@@ -105,6 +105,6 @@ def test_all_signatures_in_one_run(tmp_path):
 
 
 def test_run_saves_the_outputs(tmp_path):
-    sample = FIXTURES / "onnx_cnn/sample_0.npz"
+    sample = FIXTURES / "onnx_cnn/golden/sample_0.npz"
     assert cli("run", ONNX, "--data", sample, "--output", tmp_path / "out.npz").exit_code == 0
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["logits"], np.load(sample)["out:logits"], rtol=1e-4)
