@@ -29,10 +29,10 @@ class Affine:
             raise NoMatch
         return Affine(self.weights | other.weights, self.bias + other.bias, self.others + other.others)
 
-    def columns(self, start: int, stop: int) -> Affine:
+    def columns(self, which: slice) -> Affine:
         if self.others:
             raise NoMatch
-        return Affine({x: weight[:, start:stop] for x, weight in self.weights.items()}, self.bias[start:stop])
+        return Affine({x: weight[:, which] for x, weight in self.weights.items()}, self.bias[which])
 
 
 def width_of(x: Value) -> int:
@@ -47,6 +47,18 @@ def row_of(x: Value, width: int) -> Array:
     if content is None or content.shape not in ((), (1,), (1, 1), (width,), (1, width)):
         raise NoMatch
     return np.broadcast_to(content.ravel(), width)
+
+
+def columns_of(x: Value) -> tuple[Value, slice]:
+    """The matrix that `x` is cut from, and which of its columns `x` has."""
+    if (node := x.produced_by("Split")) and node.attrs["axis"] in (1, -1):
+        start = sum(map(width_of, node.outputs[: node.outputs.index(x)]))
+        return node.input(0), slice(start, start + width_of(x))
+    if node := x.produced_by("Slice"):
+        starts, ends, axes, steps = (each and each.ints() for each in map(node.optional_input, range(1, 5)))
+        if starts and ends and axes in ([1], [-1]) and (steps == [1] or node.optional_input(4) is None):
+            return node.input(0), slice(starts[0], ends[0])
+    return x, slice(None)
 
 
 class AffineReader:
@@ -67,13 +79,9 @@ class AffineReader:
             return self(node.input(0)) + self(node.input(1))
         if node := x.produced_by("MatMul", "Gemm"):
             return _product(node, width)
-        if (node := x.produced_by("Split")) and node.attrs["axis"] in (1, -1):
-            start = sum(map(width_of, node.outputs[: node.outputs.index(x)]))
-            return self(node.input(0)).columns(start, start + width)
-        if node := x.produced_by("Slice"):
-            starts, ends, axes, steps = (each and each.ints() for each in map(node.optional_input, range(1, 5)))
-            if starts and ends and axes in ([1], [-1]) and (steps == [1] or node.optional_input(4) is None):
-                return self(node.input(0)).columns(starts[0], ends[0])
+        whole, columns = columns_of(x)
+        if whole is not x:
+            return self(whole).columns(columns)
         return Affine({}, np.zeros(width, x.dtype), (x,))
 
 

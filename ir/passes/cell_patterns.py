@@ -9,7 +9,7 @@ import numpy as np
 
 from graphferry.ir.dtypes import Array
 from graphferry.ir.ops.recurrent_cells import FAMILIES
-from graphferry.ir.passes.affine_forms import Affine, AffineReader, NoMatch, row_of, width_of
+from graphferry.ir.passes.affine_forms import Affine, AffineReader, NoMatch, columns_of, row_of, width_of
 from graphferry.ir.passes.matching import either_order, scalar_of
 from graphferry.ir.value import Value
 
@@ -65,10 +65,13 @@ def _activated(x: Value) -> tuple[Activation, Value]:
 
 def _gates(read: AffineReader, *gates: Value) -> tuple[Activation, list[Affine]]:
     """Gates that have one activation in common."""
-    activations, sums = zip(*map(_activated, gates), strict=True)
+    wholes, columns = zip(*map(columns_of, gates), strict=True)  # TF1's GRU splits after the activation
+    activations, sums = zip(*map(_activated, wholes), strict=True)
     if len({*activations}) > 1:
         raise NoMatch
-    return activations[0], [read(x) for x in sums]
+    return activations[0], [
+        read(x) if part == slice(None) else read(x).columns(part) for x, part in zip(sums, columns, strict=True)
+    ]
 
 
 def _lstm(read: AffineReader, h: Value, updates: Mapping[Value, Value]) -> Attempts:

@@ -188,8 +188,7 @@ def test_gradient_of_a_loop(draw):
         return y, tf.gradients(y, x)
 
 
-@case(*(f"Stack{op}{version}" for op in ("", "Push", "Pop", "Close") for version in ("", "V2")))
-def test_stack(draw):
+def stack(draw):
     suffix, first, second = "V2" * draw.op.endswith("V2"), draw.tensor(), draw.tensor()
     handle = raw.StackV2(max_size=-1, elem_type=tf.float32) if suffix else raw.Stack(elem_type=tf.float32)
     results = []
@@ -204,3 +203,7 @@ def test_stack(draw):
         tf.control_dependencies([getattr(raw, f"StackClose{suffix}")(handle=handle)]),
     ):
         return [tf.identity(x) for x in results]
+
+
+test_stack = case("Stack", also=("StackPush", "StackPop", "StackClose"))(stack)
+test_stack_v2 = case("StackV2", also=("StackPushV2", "StackPopV2", "StackCloseV2"))(stack)

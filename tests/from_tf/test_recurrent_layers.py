@@ -49,9 +49,8 @@ def recurrent_ops(path):
 LAYERS = {
     "LSTM": lambda: LSTM(UNITS),
     "LSTM backwards": lambda: LSTM(UNITS, go_backwards=True, **EVERYTHING),
-    "LSTM without bias": lambda: LSTM(UNITS, "softsign", use_bias=False, **EVERYTHING),
     "LSTM both ways": lambda: Bidirectional(LSTM(UNITS, **EVERYTHING)),
-    "LSTM with hard gates": lambda: Bidirectional(LSTM(UNITS, recurrent_activation="hard_sigmoid")),
+    "LSTM with hard gates": lambda: Bidirectional(LSTM(UNITS, "softsign", "hard_sigmoid", use_bias=False)),
     "GRU": lambda: GRU(UNITS, **EVERYTHING),
     "GRU reset before": lambda: GRU(UNITS, "relu", reset_after=False),
     "GRU both ways": lambda: Bidirectional(GRU(UNITS), merge_mode="sum"),
@@ -68,7 +67,7 @@ def test_layer_is_one_op(tmp_path, name, is_masked):
 
 
 @pytest.mark.parametrize("is_masked", [False, True])
-@pytest.mark.parametrize(("name", "states"), [("LSTM", 2), ("LSTM backwards", 2), ("GRU", 1)])
+@pytest.mark.parametrize(("name", "states"), [("LSTM backwards", 2), ("GRU reset before", 1)])
 def test_initial_state(tmp_path, name, states, is_masked):
     assert written_ops(tmp_path, LAYERS[name](), is_masked=is_masked, states=states) == [name.split()[0]]
 
@@ -82,34 +81,50 @@ def test_other_cells_stay_loops(tmp_path, make):
     assert written_ops(tmp_path, make()) == ["Loop"]
 
 
-def test_tf1_dynamic_rnn_with_lengths(tmp_path):
+def tf1_cell(op, weights, x, state):
+    """The next state, whose first part is the output."""
+    h, both = state[0], FEATURES + UNITS
+    if op == "RNN":
+        return [tf.tanh(tf.concat([x, h], 1) @ weights(both, UNITS))]
+    if op == "GRU":
+        gates = {"w_ru": weights(both, 2 * UNITS), "b_ru": weights(2 * UNITS)}
+        return [tf.raw_ops.GRUBlockCell(x=x, h_prev=h, w_c=weights(both, UNITS), b_c=weights(UNITS), **gates).h]
+    given = {name: weights(UNITS) for name in ("wci", "wcf", "wco")} | {
+        "w": weights(both, 4 * UNITS),
+        "b": weights(4 * UNITS),
+    }
+    new = tf.raw_ops.LSTMBlockCell(x=x, cs_prev=state[1], h_prev=h, cell_clip=-1, use_peephole=True, **given)
+    return [new.h, new.cs]
+
+
+@pytest.mark.parametrize("op", ["RNN", "GRU", "LSTM"])
+def test_tf1_dynamic_rnn_with_lengths(tmp_path, op):
     """The graph that `dynamic_rnn` builds: finished sequences keep their state and give zeros."""
-    rng = np.random.default_rng(0)
+    rng, select = np.random.default_rng(0), tf.compat.v1.where
+
+    def noise(*shape):
+        return rng.uniform(-1, 1, shape).astype("float32")
+
     with tf.Graph().as_default() as graph, tf1_control_flow():
         x, start = (tf.compat.v1.placeholder(tf.float32, shape) for shape in ([None, None, FEATURES], [None, UNITS]))
-        lengths, kernel = tf.compat.v1.placeholder(tf.int32, [None]), rng.uniform(-1, 1, (FEATURES + UNITS, UNITS))
+        lengths = tf.compat.v1.placeholder(tf.int32, [None])
         steps, zeros = tf.shape(x)[0], tf.zeros([tf.shape(x)[1], UNITS])
-        rows, outputs = (
-            tf.TensorArray(x.dtype, steps).unstack(x),
-            tf.TensorArray(x.dtype, steps, element_shape=[None, UNITS]),
-        )
+        rows = tf.TensorArray(x.dtype, steps).unstack(x)
 
-        def step(time, h, outputs):
-            new, select = tf.tanh(tf.concat([rows.read(time), h], 1) @ kernel.astype("float32")), tf.compat.v1.where
-            ended = time >= lengths
-            return time + 1, select(ended, h, new), outputs.write(time, select(ended, zeros, new))
+        def step(time, state, outputs):
+            new, ended = tf1_cell(op, noise, rows.read(time), state), time >= lengths
+            held = [select(ended, *pair) for pair in zip(state, new, strict=True)]
+            return time + 1, held, outputs.write(time, select(ended, zeros, new[0]))
 
         bound = tf.minimum(steps, tf.maximum(1, tf.reduce_max(lengths)))
-        _, h, outputs = tf.while_loop(
-            lambda time, *_: time < bound, step, (0, start, outputs), maximum_iterations=steps
-        )
-        results = [h, outputs.stack()]
-        feeds = {x.name: rng.random((5, 3, FEATURES), "float32"), start.name: rng.random((3, UNITS), "float32")}
-        feeds[lengths.name] = np.array([4, 0, 2], "int32")
+        initial = 0, [start, -start][: 1 + (op == "LSTM")], tf.TensorArray(x.dtype, steps, element_shape=[None, UNITS])
+        _, state, outputs = tf.while_loop(lambda time, *_: time < bound, step, initial, maximum_iterations=steps)
+        results = [*state, outputs.stack()]
+        feeds = {x.name: noise(5, 3, FEATURES), start.name: noise(3, UNITS), lengths.name: np.int32([4, 0, 2])}
         with tf.compat.v1.Session() as session:
             expected = session.run(results, feeds)
     target = tmp_path / "model.onnx"
     graphferry.export_graph(graphferry.import_graph(graph.as_graph_def(), outputs=[y.name for y in results]), target)
-    assert recurrent_ops(target) == ["RNN"]
+    assert recurrent_ops(target) == [op]
     for got, want in zip(onnxruntime.InferenceSession(target).run(None, feeds), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
