@@ -13,7 +13,8 @@ from graphferry.mappings.from_tf.windows import Layout, Window, fixed_size, rank
 _UNDILATED = "a depthwise gradient cannot be dilated"
 
 
-@from_tf("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+@from_tf("Conv3D", limits="where a stride exceeds the kernel by 2 or more, SAME pads as TensorFlow does with oneDNN")
+@from_tf("Conv2D", "DepthwiseConv2dNative")
 def convolution(
     b: Builder,
     x: Value,

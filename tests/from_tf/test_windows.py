@@ -68,6 +68,8 @@ def activations(draw, geometry, shape, dtype):
 @case("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def test_convolution(draw):
     (geometry, x, filter, _), dtype = convolution(draw), draw.choice(FLOATS)
+    if draw.op == "Conv3D" and max(np.subtract(geometry.strides, geometry.kernel)) > 1:
+        dtype = "float32"  # TensorFlow's kernel for the other dtypes then pads by a negative amount
     weights = draw.operand(draw.array(filter, dtype), static=[-2])
     return draw.call(activations(draw, geometry, x, dtype), weights, **geometry.attrs)
 
