@@ -1,7 +1,8 @@
 """The errors that graphferry raises."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
 
 
 class Error(Exception):
@@ -37,8 +38,23 @@ class ShapeMismatch(InvalidModel):
     """An op cannot take the shapes that reach it."""
 
 
+class Blocker(NamedTuple):
+    """One reason why a model cannot be converted."""
+
+    op: str | None
+    nodes: list[str]  # by their names in the source
+    reason: str
+    is_certain: bool = True
+
+
 class Unsupported(Error):
     """The model is sound, but graphferry or the target cannot express it exactly."""
+
+    blockers: Sequence[Blocker] = ()  # what the message lists, if it is a list
+
+    def listing(self, blockers: Iterable[Blocker]) -> Self:
+        self.blockers = list(blockers)
+        return self
 
 
 class BadArgument(Error):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from graphferry.ir.errors import Blocker
 from graphferry.ir.value import Value
 
 
@@ -96,6 +97,12 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.op}: {', '.join(str(value.type) for value in self.outputs)}>"
+
+
+def blocker_of(nodes: Sequence[Node], reason: str) -> Blocker:
+    """`nodes` are of one op. They are named as the source names them."""
+    origins = [node.origin for node in nodes if node.origin is not None]
+    return Blocker(origins[0].op if origins else nodes[0].op, [*dict.fromkeys(x.name for x in origins)], reason)
 
 
 class Graph:

@@ -146,5 +146,13 @@ def restrict(type: Type, known: set[str]) -> Type:
     return tensor_type(type.dtype, shape)
 
 
+def spelt(type: Type) -> str:
+    """Dims that are computed, or have no name of the model's own, show as `?`."""
+    if not isinstance(type, TensorType) or type.shape is None:
+        return str(type)
+    plain = [dim if isinstance(dim, int) or (dim.atom and not dims.is_anonymous(dim)) else "?" for dim in type.shape]
+    return f"{name_of(type.dtype)}[{', '.join(map(str, plain))}]"
+
+
 def _spell(shape: Sequence[Dim | None] | None) -> str:
     return "[...]" if shape is None else f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from graphferry.ir import dims, dtypes
+from graphferry.ir import dtypes
 from graphferry.ir.dtypes import DType
 from graphferry.ir.graph import Graph
-from graphferry.ir.types import TensorType, Type, symbols_in
+from graphferry.ir.types import TensorType, spelt, symbols_in
 from graphferry.ir.value import Value
 from graphferry.verification.comparison import precisions
 
@@ -38,14 +38,6 @@ def interface_of(graph: Graph) -> Interface:
         for output, result in zip(graph.outputs, graph.results, strict=True)
     ]
     return Interface(list(map(_port, graph.inputs)), outputs)
-
-
-def spelt(type: Type) -> str:
-    """Dims that are computed, or have no name of the model's own, show as `?`."""
-    if not isinstance(type, TensorType) or type.shape is None:
-        return str(type)
-    plain = [dim if isinstance(dim, int) or (dim.atom and not dims.is_anonymous(dim)) else "?" for dim in type.shape]
-    return f"{dtypes.name_of(type.dtype)}[{', '.join(map(str, plain))}]"
 
 
 def _port(value: Value) -> Port:

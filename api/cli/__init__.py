@@ -8,12 +8,15 @@ import click
 import graphferry
 from graphferry.cli.convert import convert
 from graphferry.cli.golden import golden
+from graphferry.cli.inspect import inspect
 from graphferry.cli.ops import ops
 from graphferry.cli.run import run
 from graphferry.cli.verify import verify
 
 
-@click.group(commands=[convert, golden, ops, run, verify], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[convert, golden, inspect, ops, run, verify], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(graphferry.__version__, prog_name="graphferry")
 def main() -> None:
     """Convert TensorFlow and ONNX models, and prove each conversion numerically.

@@ -30,7 +30,7 @@ def write_onnx(
     """Gives the notes for the user, the opset, and whether the file is beyond ONNX Runtime."""
     if opset is not None and opset not in range(OLDEST_OPSET, OPSET + 1):
         raise BadArgument(f"opset {opset} cannot be written", remedy=f"Choose one from {OLDEST_OPSET} to {OPSET}.")
-    prepare = functools.partial(_prepared, graph, optimizes, opset, extensions)
+    prepare = functools.partial(prepared, graph, optimizes, opset, extensions)
     graph, dialect = lower_to_opset(prepare, opset, tidies=optimizes)
     hide_ranks(graph)
     kept = graph.metadata.get("onnx", {})
@@ -50,7 +50,7 @@ def write_onnx(
     return graph.notes, dialect.opset, not dialect.heeds_runtime
 
 
-def _prepared(source: Graph, optimizes: bool, opset: int | None, extensions: bool) -> Graph:
+def prepared(source: Graph, optimizes: bool, opset: int | None, extensions: bool) -> Graph:
     graph = source.copy()
     lower_complex(graph)
     if optimizes:

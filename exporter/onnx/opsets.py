@@ -7,7 +7,7 @@ from graphferry.exporter.onnx.dialect import Dialect, op_names
 from graphferry.exporter.onnx.lowering import Blockers, lower
 from graphferry.ir import dtypes
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.graph import Graph, Node
+from graphferry.ir.graph import Graph, Node, blocker_of
 from graphferry.ir.schemas import OPSET
 from graphferry.ir.types import TensorType
 
@@ -66,18 +66,19 @@ def _refusal(blockers: Blockers, opset: int, *, is_pinned: bool) -> Unsupported:
     groups: dict[str, list[Node]] = {}
     for node in blockers:
         groups.setdefault(_describe(node), []).append(node)
-    lines, is_curable = [], True
+    lines, listed, is_curable = [], [], True
     for what, nodes in sorted(groups.items()):
         able = _opsets_for(nodes, range(OLDEST_OPSET, OPSET + 1))
         if able in ([], [OPSET]) and (reason := blockers[nodes[0]]):
             return reason
         lines.append(f"  {what}: {len(nodes)}, such as node {nodes[0]}; {_need(able, opset)}")
+        listed.append(blocker_of(nodes, f"opset {opset} cannot express {what}; {_need(able, opset)}"))
         is_curable &= bool(able)
     remedy = "Cut the model before or after them with --inputs and --outputs."
     if is_curable:
         remedy = f"Choose another opset with --opset. Or else c{remedy[1:]}"
     subject = f"opset {opset}" if is_pinned else "ONNX"
-    return Unsupported("\n".join([f"{subject} cannot express these ops:", *lines]), remedy=remedy)
+    return Unsupported("\n".join([f"{subject} cannot express these ops:", *lines]), remedy=remedy).listing(listed)
 
 
 def _describe(node: Node) -> str:

@@ -18,9 +18,9 @@ class Translation:
     """A model as the function `main`, whose parameters and results match `inputs` and `outputs`."""
 
     def __init__(self, source: Graph, *, optimizes: bool, is_lite: bool) -> None:
-        self.inputs = [_spec(value, "input") for value in source.inputs]
-        self.outputs = [_spec(value, "output") for value in source.outputs]
-        graph = _legalized(source.copy(), optimizes, Target(is_lite))
+        self.inputs = [spec_of(value, "input") for value in source.inputs]
+        self.outputs = [spec_of(value, "output") for value in source.outputs]
+        graph = legalized(source.copy(), optimizes, Target(is_lite))
         self.notes = graph.notes
         builder = TfBuilder(op_def)
         results = builder.translate(graph, [self._argument(builder, value) for value in graph.inputs])
@@ -37,7 +37,7 @@ class Translation:
         return builder.OptionalFromValue([builder.parameter(value.type.content)])
 
 
-def _legalized(graph: Graph, optimizes: bool, target: Target) -> Graph:
+def legalized(graph: Graph, optimizes: bool, target: Target) -> Graph:
     if optimizes:
         optimize(graph)
     legalize(graph, target.emits, target.name, target.lower)
@@ -47,7 +47,7 @@ def _legalized(graph: Graph, optimizes: bool, target: Target) -> Graph:
     return graph
 
 
-def _spec(value: Value, side: str) -> Spec:
+def spec_of(value: Value, side: str) -> Spec:
     type = value.type.content if side == "input" and isinstance(value.type, OptionalType) else value.type
     if not isinstance(type, TensorType) or type.dtype not in NATIVE:
         verb = "take" if side == "input" else "give"

@@ -24,7 +24,7 @@ class GraphDef:
             cause = f"the graph needs GraphDef version {proto.versions.min_consumer}, which is newer than"
             raise Unsupported(f"{cause} {VERSIONS['graph_def']}", remedy="Upgrade graphferry.")
         self._file = file
-        self._producer = proto.versions.producer
+        self.producer = proto.versions.producer
         self._custom_ops = {op.name: op for op in custom_ops}
         self._functions: dict[str, Message] = {}
         for function in proto.library.function:
@@ -121,7 +121,7 @@ class GraphDef:
         except Error as error:
             error.locate(node=f"'{proto.name}' ({proto.op})")
             raise
-        if proto.op == "Placeholder" and attrs["shape"] == () and self._producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
+        if proto.op == "Placeholder" and attrs["shape"] == () and self.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
             attrs["shape"] = self.recorded_shape((proto.name, 0))
         return attrs
 
@@ -131,7 +131,7 @@ class GraphDef:
                 attrs[name] = read_attr(value, self._file)
             elif name in definition.attr_types:
                 attrs[name] = read_attr(value, self._file, definition.attr_types[name])
-            elif self._producer > VERSIONS["graph_def"] and read_attr(value, self._file):
+            elif self.producer > VERSIONS["graph_def"] and read_attr(value, self._file):
                 raise Unsupported(f"it is newer than TensorFlow {VERSIONS['tensorflow']}", remedy="Upgrade graphferry.")
         except Error as error:
             raise type(error)(f"attribute {name!r}: {error.cause}", remedy=error.remedy, file=error.file) from None

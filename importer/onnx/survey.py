@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from graphferry.formats.onnx.records import FunctionKey, GraphRecord, ModelRecord, NodeRecord, check_depth
 from graphferry.formats.onnx.signatures import signature_of
 from graphferry.importer.onnx.ordering import Planner
-from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.errors import Blocker, InvalidModel, Unsupported
 from graphferry.ir.registry import OPS
 from graphferry.ir.schemas import DOMAIN_VERSIONS
 from graphferry.mappings.onnx_runtime.registry import runtime_op_for
@@ -25,7 +25,8 @@ def survey(model: ModelRecord, nodes: Sequence[NodeRecord], planner: Planner) ->
         found = sorted(surveyor.unsupported.items())
         lines = [f"  {op}: {len(nodes)}, such as node {next(iter(nodes)).origin}" for op, nodes in found]
         remedy = "Cut the model before or after them with --inputs and --outputs."
-        raise Unsupported("\n".join(["these ops are not supported:", *lines]), remedy=remedy)
+        listed = [Blocker(op, [node.origin.name for node in nodes], "the op is not supported") for op, nodes in found]
+        raise Unsupported("\n".join(["these ops are not supported:", *lines]), remedy=remedy).listing(listed)
     return size
 
 

@@ -63,7 +63,7 @@ def _match(name: str, inputs: list[Input]) -> Input:
 def _dtype(graph: GraphDef, feed: Input) -> DType | None:
     node, index = feed.producer, feed.ref[1]
     definition = graph.op_def(node.op)
-    if definition is None or not node.attrs:  # an unknown op, or an end of an inlined call
+    if definition is None or (definition.attr_types and not node.attrs):  # an unknown op, or an end of an inlined call
         return None
     dtypes = [dtype for arg in definition.outputs for dtype in arg.dtypes(node.attrs)]
     if index >= len(dtypes):

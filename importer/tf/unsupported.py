@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from graphferry.formats.tf.records import ARGUMENT, Node
 from graphferry.importer.tf.endpoints import PLACEHOLDERS
-from graphferry.ir.errors import Unsupported
+from graphferry.ir.errors import Blocker, Unsupported
 from graphferry.mappings.from_tf.registry import MAPPERS
 
 
 class UnsupportedOps(Unsupported):
     def __init__(self, ops: dict[str, list[str]]) -> None:
         self.ops = ops  # the names of the nodes, by op
+        self.blockers = [Blocker(op, names, "the op is not supported") for op, names in sorted(ops.items())]
         lines = [
             f"  {op}: {len(names)} node{'s' * (len(names) > 1)}, such as {names[0]!r}"
             for op, names in sorted(ops.items())

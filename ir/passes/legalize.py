@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.graph import Graph, Node
+from graphferry.ir.graph import Graph, Node, blocker_of
 from graphferry.ir.passes.rewriter import Replacement, Rewrite, rewrite
 from graphferry.ir.registry import definition
 
@@ -34,4 +34,4 @@ def legalize(graph: Graph, supported: Callable[[Node], bool], consumer: str, low
             "\n".join([f"{consumer} cannot express these ops:", *lines]),
             file=graph.source,
             remedy="Cut the model before or after them with --inputs and --outputs.",
-        )
+        ).listing(blocker_of(nodes, f"{consumer} cannot express {op}") for op, nodes in sorted(blockers.items()))

@@ -1,5 +1,6 @@
 """A record on disk. docs/golden-format.md specifies the format; every version must stay readable for ever."""
 
+import importlib.metadata
 import json
 import re
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import graphferry
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import BadArgument, Unsupported
@@ -51,7 +51,7 @@ def write_record(record: Record, folder: Path) -> None:
     manifest = {
         "format": _FORMAT,
         "version": VERSION,
-        "recorded_by": f"graphferry {graphferry.__version__}",
+        "recorded_by": f"graphferry {importlib.metadata.version('graphferry')}",
         "framework": {"name": record.framework, "version": record.framework_version},
         "model": {"path": record.model, "format": record.model_format, **reading},
         "inputs": list(map(_port_entry, record.interface.inputs)),
