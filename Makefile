@@ -34,4 +34,5 @@ wheel-check: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	@$(BIN)/python -m compileall -q api verify $(SUBPACKAGES)
 	@touch $@
