@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphferry.ir.dtypes import FLOAT32, STRING, Array, DType, is_complex, is_float
+from graphferry.ir.dtypes import FLOAT32, INT32, INT64, STRING, Array, DType, is_complex, is_float
 from graphferry.ir.errors import Error, InvalidModel
 from graphferry.ir.registry import Op
 from graphferry.ir.tensors import Tensor
@@ -19,6 +19,7 @@ from graphferry.ir.value import Value
 FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 SMALL = 1024  # elements
 LARGEST_FOLDED_BYTES = 1 << 31
+_SIZES = (INT32, INT64)  # these fold even where they stem from a weight, as types are spelt in them
 _DEAREST_DEFERRED = 64  # ops; bounds both the recursion and the repeated work of a deferred tensor
 
 
@@ -77,7 +78,7 @@ def fold(
     reads_little = all(tensor.size <= SMALL for tensor in tensors)
     is_static = len(shapes) == len(types)
     is_small = reads_little and all(math.prod(shape) <= SMALL for shape in shapes)
-    replaces = is_small and not (any(map(_is_weight, present)) and any(_is_inexact(t.dtype) for t in tensor_types))
+    replaces = is_small and not (any(map(_is_weight, present)) and any(t.dtype not in _SIZES for t in tensor_types))
     cost = 1 + sum(tensor.cost for tensor in tensors)
     if is_small:
         return [Tensor.of(array) for array in compute()], replaces
@@ -96,4 +97,4 @@ def _is_inexact(dtype: DType) -> bool:
 
 
 def _is_weight(value: Value) -> bool:
-    return _is_inexact(value.dtype) and (value.name is not None or not value.is_literal)
+    return value.name is not None and _is_inexact(value.dtype) if value.is_literal else value.dtype not in _SIZES

@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from graphferry.ir.errors import Blocker
 from graphferry.ir.value import Value
 
+if TYPE_CHECKING:
+    from graphferry.ir.weights import Weights
+
 
 class Origin(NamedTuple):
     """The node of the source model that an IR node was made for."""
@@ -129,6 +132,13 @@ class Graph:
     def results(self) -> list[Value]:
         """The values that are returned as `outputs`."""
         return [self.sink.input(index) for index in range(len(self.sink.inputs))]
+
+    @property
+    def weights(self) -> Weights:
+        """The named float constants, as arrays by name. Assign to an entry to replace it."""
+        from graphferry.ir.weights import Weights
+
+        return Weights(self)
 
     def add_output(self, result: Value, name: str | None = None) -> Value:
         output = Value(result.type, self, producer=self.sink, name=name)

@@ -10,16 +10,19 @@ import functools
 import importlib
 import pkgutil
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.installed import load_installed
 from graphferry.ir.schemas import Schema, schema_of
+from graphferry.ir.value import Value
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
+Gradient: TypeAlias = Value | Callable[[], Value] | Literal[0] | None
+Gradients: TypeAlias = Gradient | Sequence[Gradient]
 
 
 class Rule:
@@ -78,6 +81,8 @@ class Op:
     decompose: Rule | None = None
     symbolic: Rule | None = None
     gradient: Rule | None = None
+    is_piecewise_constant: bool = False  # its gradient is zero
+    is_opaque: bool = False  # it has no gradient, whatever its decomposition would give
     widens: bool = False
     is_random: bool = False
     folds: bool = True
@@ -142,3 +147,24 @@ def decomposition(*names: str) -> Callable[[F], F]:
 def symbolic(*names: str) -> Callable[[F], F]:
     """`(*inputs: Value, **attrs) -> Array | None`: a small integer or boolean result, as an object array of dims."""
     return _register("symbolic", names)
+
+
+def gradient(*names: str) -> Callable[[F], F]:
+    """`(b: Builder, dy, y, *inputs: Value, **attrs) -> Gradients`, from the output `y` and its gradient `dy`.
+
+    Where the node has several outputs, both are lists, and `dy` holds None for each that no gradient reaches.
+    The rule gives an entry for each input: a value of its shape; a function that builds one, which is called only
+    if that gradient is needed; 0; or None, which like a missing entry refuses a path through that input.
+    An op without a rule inherits the gradient of its decomposition.
+    """
+    return _register("gradient", names)
+
+
+def piecewise_constant(*names: str) -> None:
+    for name in names:
+        OPS.entries.setdefault(name, Op(name)).is_piecewise_constant = True
+
+
+def without_gradient(*names: str) -> None:
+    for name in names:
+        OPS.entries.setdefault(name, Op(name)).is_opaque = True

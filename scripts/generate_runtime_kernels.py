@@ -23,7 +23,11 @@ def installed_kernels() -> dict[str, list[dict[str, str]]]:
     table = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         name, since = schema.name, schema.since_version
-        if not schema.domain and since < _OLDEST_OPSET and onnx.defs.get_schema(name, _OLDEST_OPSET).since_version > since:
+        if (
+            not schema.domain
+            and since < _OLDEST_OPSET
+            and onnx.defs.get_schema(name, _OLDEST_OPSET).since_version > since
+        ):
             continue
         variables = {constraint.type_param_str for constraint in schema.type_constraints}
         kernels = [

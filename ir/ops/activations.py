@@ -8,7 +8,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import Array, is_float
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.ops.precision import widened
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import Type, axis_in, broadcast_shapes
 from graphferry.ir.value import Value
 
@@ -176,3 +176,22 @@ def hardmax(b: Builder, x: Value, *, axis: int) -> Value:
     trailing = -1 - axis if axis < 0 else x.rank - 1 - axis
     positions = b.reshape(b.arange(b.dim(x, axis)), [-1] + [1] * trailing)
     return b.cast(b.Equal(positions, b.ArgMax(x, axis=axis)), x.dtype)
+
+
+gradient("Relu")(lambda b, dy, y, x: b.Where(y > 0, dy, 0))
+gradient("Softplus")(lambda b, dy, y, x: dy * b.Sigmoid(x))
+
+
+@gradient("Elu")
+def elu_gradient(b: Builder, dy: Value, y: Value, x: Value, *, alpha: float) -> Gradients:
+    return b.Where(x < 0, dy * (y + alpha), dy)
+
+
+@gradient("Softmax")
+def softmax_gradient(b: Builder, dy: Value, y: Value, x: Value, *, axis: int) -> Gradients:
+    return (dy - b.ReduceSum(dy * y, [axis])) * y
+
+
+@gradient("LogSoftmax")
+def log_softmax_gradient(b: Builder, dy: Value, y: Value, x: Value, *, axis: int) -> Gradients:
+    return dy - b.Exp(y) * b.ReduceSum(dy, [axis])

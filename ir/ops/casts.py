@@ -9,7 +9,7 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT8, Array, DType
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.registry import decomposition, infer, kernel, symbolic
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel, symbolic
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
@@ -104,3 +104,8 @@ def bit_cast_type(x: Value, *, to: int) -> TensorType:
 @kernel("BitCast")
 def bit_cast(x: Array, *, to: int) -> Array:
     return x.view(dtypes.from_onnx(to))
+
+
+@gradient("Cast")
+def cast_gradient(b: Builder, dy: Value, y: Value, x: Value) -> Gradients:
+    return b.cast(b.Real(dy) if dtypes.is_complex(dy.dtype) and not dtypes.is_complex(x.dtype) else dy, x.dtype)

@@ -6,7 +6,8 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import COMPLEX64, COMPLEX128, FLOAT64, Array, DType
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.ops.gradients.parts import sum_to
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import SequenceType, TensorType, Type, broadcast_shapes
 from graphferry.ir.value import Value
 
@@ -72,3 +73,20 @@ def as_pairs(b: Builder, x: Value) -> Value:
 
 def from_pairs(b: Builder, pairs: Value) -> Value:
     return b.Complex(b.Gather(pairs, 0, axis=-1), b.Gather(pairs, 1, axis=-1))
+
+
+# The gradient of a complex z is the c for which a change dz adds Re(c dz). Analytic ops then keep their real rules.
+gradient("Real")(lambda b, dy, y, x: b.Complex(dy, b.full_like(dy, 0)))
+gradient("Imag")(lambda b, dy, y, x: b.Complex(b.full_like(dy, 0), -dy))
+gradient("Conj")(lambda b, dy, y, x: b.Conj(dy))
+
+
+@gradient("Complex")
+def complex_gradient(b: Builder, dy: Value, y: Value, real: Value, imaginary: Value) -> Gradients:
+    return [sum_to(b, b.Real(dy), real), sum_to(b, -b.Imag(dy), imaginary)]
+
+
+@gradient("ComplexAbs")
+def magnitude_gradient(b: Builder, dy: Value, y: Value, x: Value) -> Gradients:
+    scale = dy / b.Where(b.Equal(y, 0), 1, y)
+    return b.Complex(b.Real(x) * scale, -b.Imag(x) * scale)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphferry.ir.dtypes import Array
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import INT64, Array, lowest
+from graphferry.ir.registry import Gradients, gradient, infer, kernel
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
@@ -32,3 +33,33 @@ kernel("CumProd", widens=True)(_accumulator(np.multiply))
 @kernel("LogCumSumExp", widens=True)
 def log_cum_sum_exp(x: Array, *, axis: int) -> Array:
     return np.logaddexp.accumulate(x, axis)
+
+
+@gradient("CumSum")
+def cum_sum_gradient(b: Builder, dy: Value, y: Value, x: Value, axis: Value, *, exclusive: int, reverse: int) -> Value:
+    return b.CumSum(dy, axis, exclusive=exclusive, reverse=not reverse)
+
+
+@gradient("CumProd")
+def cum_prod_gradient(
+    b: Builder, dy: Value, y: Value, x: Value, axis: Value, *, exclusive: int, reverse: int
+) -> Gradients:
+    """Nothing is divided by a zero: the products are taken again without the first, and later ones have no effect."""
+    is_zero = b.Equal(x, 0)
+    is_first = is_zero & b.Equal(b.CumSum(b.cast(is_zero, INT64), axis, reverse=reverse), 1)
+    skipping = b.CumProd(b.Where(is_first, 1, x), axis, exclusive=exclusive, reverse=reverse)
+    at_first, elsewhere = (
+        b.CumSum(dy * products, axis, exclusive=exclusive, reverse=not reverse) for products in (skipping, y)
+    )
+    return b.Where(is_first, at_first, elsewhere / b.Where(is_zero, 1, x))
+
+
+@gradient("LogCumSumExp")
+def log_cum_sum_exp_gradient(b: Builder, dy: Value, y: Value, x: Value, *, axis: int) -> Gradients:
+    """The sum stays in logarithms, where it cannot overflow, so each sign of `dy` is taken on its own."""
+
+    def positive_part(terms: Value) -> Value:
+        logs = b.Where(terms > 0, b.Log(b.Where(terms > 0, terms, 1)) - y, lowest(x.dtype))
+        return b.Exp(x + b.flip(b.LogCumSumExp(b.flip(logs, [axis]), axis=axis), [axis]))
+
+    return positive_part(dy) - positive_part(-dy)

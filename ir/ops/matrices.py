@@ -6,8 +6,9 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, Array
 from graphferry.ir.errors import ShapeMismatch
+from graphferry.ir.ops.gradients.parts import sum_to, transposed
 from graphferry.ir.ops.padding import blank
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import Shape, TensorType, broadcast_shapes
 from graphferry.ir.value import Value
 
@@ -105,3 +106,23 @@ def determinant_type(x: Value) -> TensorType:
 @kernel("Det", widens=True)
 def determinant(x: Array) -> Array:
     return np.linalg.det(x)
+
+
+@gradient("MatMul")
+def matmul_gradient(b: Builder, dy: Value, y: Value, left: Value, right: Value) -> Gradients:
+    # A vector counts as a matrix of one column on the right, and of one row on the left.
+    columns, dy = (b.Unsqueeze(x, [-1]) if right.rank == 1 else x for x in (right, dy))
+    rows, dy = (b.Unsqueeze(x, [-2]) if left.rank == 1 else x for x in (left, dy))
+
+    def of_left() -> Value:
+        total = sum_to(b, dy @ transposed(b, columns), rows)
+        return b.Squeeze(total, [0]) if left.rank == 1 else total
+
+    def of_right() -> Value:
+        if columns.rank == 2 and rows.rank > 2:  # one product, rather than a matrix for each sample and their sum
+            total = transposed(b, b.Flatten(rows, axis=rows.rank - 1)) @ b.Flatten(dy, axis=rows.rank - 1)
+        else:
+            total = sum_to(b, transposed(b, rows) @ dy, columns)
+        return b.Squeeze(total, [1]) if right.rank == 1 else total
+
+    return [of_left, of_right]

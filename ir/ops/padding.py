@@ -6,8 +6,9 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, STRING, Array, DType
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
+from graphferry.ir.ops.gradients.parts import through_positions, zeros_like
 from graphferry.ir.ops.windows import trailing
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import Ints, TensorType, axis_in
 from graphferry.ir.value import Value
 
@@ -99,3 +100,24 @@ def center_crop_pad(b: Builder, x: Value, shape: Value, *, axes: Ints | None = N
     growth = b.cast(shape, INT64) - b.Gather(b.Shape(x), chosen)
     before = growth / 2  # towards zero, so that an odd element is added or dropped at the end
     return b.Pad(x, b.Concat(before, growth - before, axis=0), None, None if axes is None else chosen)
+
+
+@gradient("Pad")
+def pad_gradient(
+    b: Builder,
+    dy: Value,
+    y: Value,
+    x: Value,
+    pads: Value,
+    fill: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str,
+) -> Gradients:
+    if mode != "constant":
+        return [through_positions(b, dy, x, lambda positions: b.Pad(positions, pads, None, axes, mode=mode)), None, 0]
+
+    def of_fill() -> Value:
+        return b.reshape(b.ReduceSum(dy * b.Pad(zeros_like(b, x), pads, 1, axes)), b.Shape(fill))
+
+    return [b.Pad(dy, -pads, None, axes), None, of_fill]

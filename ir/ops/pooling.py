@@ -10,6 +10,7 @@ import numpy as np
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dtypes import INT64, Array, is_float, lowest
 from graphferry.ir.errors import InvalidModel
+from graphferry.ir.ops.gradients.parts import added_along, listed
 from graphferry.ir.ops.precision import widened
 from graphferry.ir.ops.windows import (
     Size,
@@ -27,7 +28,7 @@ from graphferry.ir.ops.windows import (
     trailing,
     windows_of,
 )
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import Type, tensor_type
 from graphferry.ir.value import Value
 
@@ -200,3 +201,10 @@ def global_max_pool(b: Builder, x: Value) -> Value:
 def global_lp_pool(b: Builder, x: Value, *, p: int) -> Value:
     sums = b.ReduceSum(b.Pow(b.Abs(widened(b, x)), float(p)), spatial_axes(b, x))
     return b.cast(b.Pow(sums, b.constant(1 / p, sums.dtype)), x.dtype)
+
+
+@gradient("MaxPool")
+def max_pool_gradient(b: Builder, dys: Any, ys: Any, x: Value, **attrs: Any) -> Gradients:
+    """Of the elements that tie in a window, the first takes it."""
+    winners = b.emit("MaxPool", [x], attrs | {"storage_order": 0}, 2)[1]
+    return b.reshape(added_along(b, b.Reshape(listed(dys)[0], [-1]), winners, 0, b.Size(x)), b.Shape(x))

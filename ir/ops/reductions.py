@@ -9,8 +9,9 @@ import numpy as np
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, Array
+from graphferry.ir.ops.gradients.parts import product_of_others
 from graphferry.ir.ops.shapes import count_of, moves_elements
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import TensorType, axis_in, tensor_type
 from graphferry.ir.value import Value
 
@@ -138,3 +139,43 @@ def _as_arg_kernel(find: Callable[..., Array]) -> Callable[..., Array]:
 
 kernel("ArgMax", widens=True)(_as_arg_kernel(np.argmax))
 kernel("ArgMin", widens=True)(_as_arg_kernel(np.argmin))
+
+
+def _with_kept_axes(b: Builder, reduced: Value, x: Value, axes: Value | None, attrs: dict[str, Any]) -> Value:
+    """The result of a reduction, shaped to broadcast against `x`."""
+    if attrs["keepdims"] or axes is None or count_of(axes) == 0:
+        return reduced
+    if x.maybe_shape is not None and (chosen := reduced_axes(x, axes, 0)) is not None:
+        return b.Unsqueeze(reduced, chosen)
+    return b.reshape(reduced, b.Shape(_kept_sum(b, x, axes, attrs)))
+
+
+def _kept_sum(b: Builder, x: Value, axes: Value | None, attrs: dict[str, Any]) -> Value:
+    return _sum_of(b, x, axes, attrs | {"keepdims": 1})
+
+
+@gradient("ReduceSum")
+def sum_gradient(b: Builder, dy: Value, y: Value, x: Value, axes: Value | None = None, **attrs: Any) -> Value:
+    return b.Expand(_with_kept_axes(b, dy, x, axes, attrs), b.Shape(x))
+
+
+@gradient("ReduceMean")
+def mean_gradient(b: Builder, dy: Value, y: Value, x: Value, axes: Value | None = None, **attrs: Any) -> Gradients:
+    wide = _in_float(b, dy)  # the count may be beyond a narrow float
+    share = wide / b.cast(b.Size(x) / b.Max(b.Size(y), 1), wide.dtype)
+    return sum_gradient(b, b.cast(share, x.dtype), y, x, axes, **attrs)
+
+
+@gradient("ReduceMax", "ReduceMin")
+def extreme_gradient(b: Builder, dy: Value, y: Value, x: Value, axes: Value | None = None, **attrs: Any) -> Gradients:
+    """Elements that tie share it evenly."""
+    wins = b.cast(b.Equal(x, _with_kept_axes(b, y, x, axes, attrs)), x.dtype)
+    return wins * (_with_kept_axes(b, dy, x, axes, attrs) / _kept_sum(b, wins, axes, attrs))
+
+
+@gradient("ReduceProd")
+def product_gradient(b: Builder, dy: Value, y: Value, x: Value, axes: Value | None = None, **attrs: Any) -> Gradients:
+    def combine(kind: str, term: Callable[[Value], Value]) -> Value:
+        return b.emit("ReduceSum" if kind == "add" else "ReduceProd", [term(x), axes], attrs | {"keepdims": 1})[0]
+
+    return _with_kept_axes(b, dy, x, axes, attrs) * product_of_others(b, x, combine)

@@ -1,6 +1,6 @@
 """Reading and writing elements at coordinates that a tensor holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.ops.gradients.parts import product_of_others, through_positions, zeros_like
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import TensorType, axis_in
 from graphferry.ir.value import Value
 
@@ -163,3 +164,52 @@ def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int, t
     times = b.Unsqueeze(b.arange(b.dim(x, time_axis)), [batch_axis])
     ends = b.Unsqueeze(lengths, [time_axis])
     return b.GatherND(x, _coordinates(b, b.Where(times < ends, ends - 1 - times, times), time_axis))
+
+
+@gradient("GatherND")
+def gather_nd_gradient(b: Builder, dy: Value, y: Value, x: Value, indices: Value, *, batch_dims: int) -> Gradients:
+    if batch_dims:
+        return through_positions(b, dy, x, lambda positions: b.GatherND(positions, indices, batch_dims=batch_dims))
+    return b.ScatterND(zeros_like(b, x), indices, dy, reduction="add")
+
+
+@gradient("GatherElements")
+def gather_elements_gradient(b: Builder, dy: Value, y: Value, x: Value, indices: Value, *, axis: int) -> Gradients:
+    return b.ScatterElements(zeros_like(b, x), indices, dy, axis=axis, reduction="add")
+
+
+@gradient("ScatterND", "ScatterElements")
+def scatter_gradient(
+    b: Builder,
+    dy: Value,
+    y: Value,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    reduction: str,
+    axis: int | None = None,
+) -> Gradients:
+    def gather(data: Value) -> Value:
+        return b.GatherND(data, indices) if axis is None else b.GatherElements(data, indices, axis=axis)
+
+    def scatter(data: Value, new: Value, kind: str) -> Value:
+        return b.emit(
+            "ScatterND" if axis is None else "ScatterElements", [data, indices, new], {"axis": axis, "reduction": kind}
+        )[0]
+
+    def combine(kind: str, term: Callable[[Value], Value]) -> Value:
+        return scatter(term(x), term(updates), kind)
+
+    if reduction in ("none", "add"):
+        return [dy if reduction == "add" else scatter(dy, zeros_like(b, updates), "none"), None, gather(dy)]
+    if reduction == "mul":
+        for_updates = product_of_others(b, updates, lambda kind, term: gather(combine(kind, term)))
+        return [dy * product_of_others(b, x, combine), None, gather(dy) * for_updates]
+    # What takes part in a mean, or ties for an extreme, shares the gradient evenly.
+    own, given = (
+        b.full_like(each, 1) if reduction == "mean" else b.cast(b.Equal(each, result), x.dtype)
+        for each, result in ((x, y), (updates, gather(y)))
+    )
+    share = dy / scatter(own, given, "add")
+    return [share * own, None, gather(share) * given]

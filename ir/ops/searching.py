@@ -1,5 +1,7 @@
 """Ops that pick elements by their content."""
 
+from typing import Any
+
 import numpy as np
 
 from graphferry.ir import dims
@@ -7,7 +9,8 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import ShapeMismatch
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.ops.gradients.parts import listed, through_positions, zeros_like
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import TensorType, axis_in, tensor_type
 from graphferry.ir.value import Value
 
@@ -74,3 +77,17 @@ def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, ..
     _, first, inverse, counts = np.unique(keys, True, True, True, axis if keys.ndim > 1 else None)
     order = np.arange(first.size) if sorted else np.argsort(first)
     return x.take(first[order], axis), first[order], np.argsort(order)[inverse.ravel()], counts[order]
+
+
+@gradient("TopK")
+def top_k_gradient(b: Builder, dys: list[Value], ys: list[Value], x: Value, k: Value, *, axis: int) -> Gradients:
+    return b.ScatterElements(zeros_like(b, x), ys[1], dys[0], axis=axis)
+
+
+@gradient("Unique")
+def unique_gradient(b: Builder, dys: Any, ys: Any, x: Value, *, sorted: int, axis: int | None = None) -> Gradients:
+    """Of equal elements, the first takes it."""
+    first = b.many("Unique", x, sorted=sorted, axis=axis, outputs=2)[1]
+    return through_positions(
+        b, listed(dys)[0], x, lambda positions: first if axis is None else b.Gather(positions, first, axis=axis)
+    )

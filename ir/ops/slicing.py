@@ -1,13 +1,17 @@
 """Ops that take parts of a tensor along its axes."""
 
+from typing import Any
+
 import numpy as np
 
 from graphferry.ir import dims
+from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import ShapeMismatch
+from graphferry.ir.ops.gradients.parts import added_along, listed, through_positions, zeros_like
 from graphferry.ir.ops.shapes import axes_in, count_of, moves_elements
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import Gradients, gradient, infer, kernel
 from graphferry.ir.types import TensorType, axis_in
 from graphferry.ir.value import Value
 
@@ -110,3 +114,42 @@ def split_of(x: Array, split: Array | None = None, *, axis: int, outputs: int) -
     if sizes.sum() != x.shape[axis] or sizes.min() < 0 or sizes.size != outputs:
         raise ShapeMismatch(f"cannot split a size of {x.shape[axis]} into {sizes.tolist()}")
     return tuple(np.split(x, np.cumsum(sizes)[:-1], axis))
+
+
+@gradient("Slice")
+def slice_gradient(
+    b: Builder, dy: Value, y: Value, x: Value, starts: Value, ends: Value, *optional: Value | None
+) -> Gradients:
+    axes, steps = (*optional, None, None)[:2]
+    count = count_of(starts)
+    chosen = axes.ints() if axes is not None else None if count is None else list(range(count))
+    strides = [1] * (count or 0) if steps is None else steps.ints()
+    if chosen is None or strides is None or len(strides) != len(chosen) or x.maybe_shape is None:
+        return through_positions(b, dy, x, lambda positions: b.Slice(positions, starts, ends, axes, steps))
+    pads: list[Value | int] = [0] * (2 * x.rank)
+    for index, (axis, step) in enumerate(zip(axes_in(chosen, x.rank), strides, strict=True)):
+        size, bounds = b.dim(x, axis), [b.vector([b.Gather(bound, index)]) for bound in (starts, ends)]
+        positions = b.Slice(b.arange(size), *bounds, [0], [step])
+        if abs(step) > 1:
+            dy = added_along(b, dy, positions, axis, size, are_distinct=True)
+            continue
+        dy = b.flip(dy, [axis]) if step < 0 else dy
+        if y.shape[axis] != x.shape[axis]:
+            spare = size - b.dim(y, axis)
+            before = b.ReduceMin(b.vector([positions, spare]), keepdims=0)
+            pads[axis], pads[axis + x.rank] = before, spare - before
+    return dy if all(amount == 0 for amount in pads) else b.Pad(dy, pads)
+
+
+@gradient("Gather")
+def gather_gradient(b: Builder, dy: Value, y: Value, x: Value, indices: Value, *, axis: int) -> Gradients:
+    if x.maybe_shape is None:
+        return through_positions(b, dy, x, lambda positions: b.Gather(positions, indices, axis=axis))
+    axis, sizes = axis_in(axis, x.rank), b.dims(x)
+    rows = b.reshape(dy, [*sizes[:axis], b.Size(indices), *sizes[axis + 1 :]])
+    return added_along(b, rows, indices, axis, sizes[axis], are_distinct=indices.maybe_shape == ())
+
+
+@gradient("Split")
+def split_gradient(b: Builder, dys: Any, ys: Any, *_: Value | None, axis: int) -> Gradients:
+    return b.Concat(*(dy or zeros_like(b, y) for dy, y in zip(listed(dys), listed(ys), strict=True)), axis=axis)

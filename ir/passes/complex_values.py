@@ -22,6 +22,7 @@ from graphferry.ir.value import Value
 
 # Real-linear in their complex inputs taken together, so each part goes through on its own.
 LINEAR = (
+    *("StopGradient", "PreventGradient"),
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Concat", "Split"),
     *("Slice", "Gather", "GatherND", "GatherElements", "ScatterND", "ScatterElements", "Pad", "Trilu", "OneHot"),
     *("ReverseSequence", "DepthToSpace", "SpaceToDepth", "Where", "Add", "Sub", "Neg", "Sum", "ReduceSum"),

@@ -1,6 +1,7 @@
 """Replaces computations on constants by their results, unless that would make the model larger."""
 
 from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import BOOL
 from graphferry.ir.evaluation import SMALL
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import ANY_OP, Replacement, Rules
@@ -25,7 +26,7 @@ def fold_constants(b: Builder, node: Node) -> Replacement:
     if stored > freed + _SLACK_BYTES:
         return None
     weight = max((value for value in inputs if value.name), key=_stored_bytes, default=None)
-    return [b.constant(tensor, name=weight and weight.name) for tensor in tensors]
+    return [b.constant(tensor, name=weight.name if weight and tensor.dtype != BOOL else None) for tensor in tensors]
 
 
 def _stored_bytes(value: Value) -> int:

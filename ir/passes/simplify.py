@@ -15,7 +15,7 @@ SIMPLIFY = Rules("simplify")
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
-@SIMPLIFY.rule("Identity", "Concat", "Max", "Min", "Sum")
+@SIMPLIFY.rule("Identity", "PreventGradient", "StopGradient", "Concat", "Max", "Min", "Sum")
 def drop_single_input_op(b: Builder, node: Node) -> Replacement:
     return node.input(0) if len(node.inputs) == 1 else None
 

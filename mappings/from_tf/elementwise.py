@@ -159,7 +159,8 @@ def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 @from_tf("ClipByValue")
 def clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
     least, most = (bound.constant() if bound.maybe_shape == () else None for bound in (low, high))
-    if least is not None and most is not None and least <= most:
+    is_like_relu6 = (least, most) == (0, 6)  # as a Clip, it would lose its gradient on the bounds
+    if least is not None and most is not None and least <= most and not is_like_relu6:
         return b.Clip(x, low, high)
     return b.Max(b.Min(x, high), low)  # where the bounds cross, ONNX's Clip gives the other one
 

@@ -5,6 +5,7 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import DType, is_float
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
+from graphferry.ir.ops.gradients.parts import carries_gradient
 from graphferry.ir.tensors import Repeated, Tensor
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
@@ -35,8 +36,6 @@ def unfed_placeholder(b: Builder, **_: Any) -> Value:
     "DeepCopy",
     "GuaranteeConst",
     "PlaceholderWithDefault",
-    "StopGradient",
-    "PreventGradient",
     "DebugGradientIdentity",
     "DebugIdentity",
     "DebugIdentityV2",
@@ -44,6 +43,11 @@ def unfed_placeholder(b: Builder, **_: Any) -> Value:
 )
 def identity(b: Builder, x: Any, *_: Any, **attrs: Any) -> list[Any]:
     return [x]
+
+
+@from_tf("StopGradient", "PreventGradient", ignores=["message"])
+def stop_gradient(b: Builder, x: Any, *, op: str) -> list[Any]:
+    return b.emit(op, [x]) if isinstance(x, Value) and carries_gradient(x) else [x]
 
 
 @from_tf("CheckNumerics", "CheckNumericsV2", limits="NaN and infinity pass without an error")

@@ -24,12 +24,15 @@ def fake_quantize(
     b: Builder, x: Value, low: Value, high: Value, *, num_bits: int, narrow_range: bool, op: str = ""
 ) -> Value:
     is_zero = b.Equal(low, 0) & b.Equal(high, 0)  # then so is the result
-    low, high, step, density, zero_level = _nudged(b, low, b.Where(is_zero, 1, high), num_bits, narrow_range)
-    shifted = _clamp(b, x, low, high) - low
+    bottom, top, step, density, zero_level = _nudged(b, low, b.Where(is_zero, 1, high), num_bits, narrow_range)
+    shifted = _clamp(b, x, bottom, top) - bottom
     levels = shifted / step if op == "FakeQuantWithMinMaxVars" else shifted * density
     spacing = b.Where(is_zero, 0, step)
-    rounded = b.Floor(levels - b.Floor(0.5 - low * density) + 0.5) * spacing
-    return b.OnGrid(rounded, x, spacing, zero_level, first=int(narrow_range), last=2**num_bits - 1, ties_up=True)
+    rounded = b.Floor(levels - b.Floor(0.5 - bottom * density) + 0.5) * spacing
+    unrounded = b.Where((x < bottom) & ~is_zero, low, b.Where((x > top) & ~is_zero, high, x))
+    return b.OnGrid(
+        rounded, x, spacing, zero_level, unrounded, first=int(narrow_range), last=2**num_bits - 1, ties_up=True
+    )
 
 
 def _nudged(b: Builder, low: Value, high: Value, bits: int, is_narrow: bool) -> tuple[Value, ...]:
@@ -96,7 +99,9 @@ def quantize_and_dequantize(
     axis: int,
     num_bits: int = 0,
     round_mode: str = "HALF_TO_EVEN",
+    op: str = "",
 ) -> Value:
+    unrounded = _within_range(b, x, low, high, axis) if op.endswith("V4") else x
     count = b.Pow(b.constant(2, FLOAT64), b.cast(b.constant(num_bits) if bits is None else bits, FLOAT64))
     ends = (int(narrow_range) - count / 2, count / 2 - 1) if signed_input else (b.constant(0, FLOAT64), count - 1)
     first, last = (b.cast(end, x.dtype) for end in ends)
@@ -114,10 +119,16 @@ def quantize_and_dequantize(
     levels = x * b.Min(from_low, from_high)
     ties_up = round_mode != "HALF_TO_EVEN"
     rounded = (round_half_up(b, levels) if ties_up else b.Round(levels)) * step
-    lowest, highest = first.ints(), last.ints()
-    if lowest is None or highest is None:
-        return rounded
-    return b.OnGrid(rounded, unclamped, step, 0.0, first=lowest[0], last=highest[0], ties_up=ties_up)
+    lowest, highest = b.vector([first, last]).ints() or (0, 0)  # no writer takes a grid of one level
+    return b.OnGrid(rounded, unclamped, step, 0.0, unrounded, first=lowest, last=highest, ties_up=ties_up)
+
+
+def _within_range(b: Builder, x: Value, low: Value, high: Value, axis: int) -> Value:
+    """What V4 differentiates, whether or not it uses the range. Only ranges by channel get a gradient."""
+    low, high = (
+        b.StopGradient(b.ReduceMax(end, keepdims=0)) if axis == -1 else _along(b, end, x, axis) for end in (low, high)
+    )
+    return b.Where(x < low, low, b.Where(x > high, high, x))
 
 
 @from_tf("QuantizeV2")

@@ -1,0 +1,1 @@
+"""Gradient rules whose ops have no room beside them, and what all rules share."""
