@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from graphferry.importer import import_graph
     from graphferry.ir.errors import Error
     from graphferry.ir.graph import Graph
+    from graphferry.ir.passes.differentiate import grad
     from graphferry.verification.report import Mismatch, Report
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Graph", "Mismatch", "Report", "convert", "export_graph", "import_graph", "run", "verify"]
+__all__ = ["Error", "Graph", "Mismatch", "Report", "convert", "export_graph", "grad", "import_graph", "run", "verify"]
 
 # Loaded on first use, so that `import graphferry` and `--help` stay instant.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "Report": "verification.report",
     "convert": "conversion",
     "export_graph": "exporter",
+    "grad": "ir.passes.differentiate",
     "import_graph": "importer",
     "run": "executor",
     "verify": "conversion",

@@ -16,6 +16,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Error, ExecutionFailed
 from graphferry.ir.graph import Body, Graph
 from graphferry.ir.types import TensorType, Type
+from graphferry.ir.weights import feeding_weights
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ def run(graph: Graph, feeds: Mapping[str, Any], *, backend: str = NUMPY, device:
 
     The first call for a `backend` and `device` compiles the graph, and later calls reuse that.
     """
+    graph, feeds = feeding_weights(graph, feeds)
     return execute(graph, feeds, may_optimize=True, backend=backend, device=device)
 
 

@@ -9,13 +9,14 @@ import graphferry
 from graphferry.cli.convert import convert
 from graphferry.cli.golden import golden
 from graphferry.cli.inspect import inspect
+from graphferry.cli.grad import grad
 from graphferry.cli.ops import ops
 from graphferry.cli.run import run
 from graphferry.cli.verify import verify
 
 
 @click.group(
-    commands=[convert, golden, inspect, ops, run, verify], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[convert, grad, golden, inspect, ops, run, verify], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(graphferry.__version__, prog_name="graphferry")
 def main() -> None:
