@@ -25,10 +25,20 @@ def extract_patches(
 ) -> Value:
     layout = Layout(4 if op == "ExtractImagePatches" else 5)
     kernel = layout.spatial_only(ksizes, "a window")
-    patches = layout.window(kernel, strides, padding, rates).patches(b, layout.to_channels_first(b, x))
-    patches = b.move_axis(patches, 1, -1)
+    window, x = layout.window(kernel, strides, padding, rates), layout.to_channels_first(b, x)
+    if op == "ExtractVolumePatches" and padding == "SAME":
+        x = _centred(b, x, kernel, window.strides)
+    patches = b.move_axis(window.patches(b, x), 1, -1)
     sizes = sizes_of(b, patches)
     return b.reshape(patches, [*sizes[: layout.rank - 1], sizes[-1] * math.prod(kernel)])
+
+
+def _centred(b: Builder, x: Value, kernel: Ints, strides: Ints) -> Value:
+    """In a volume, windows that do not reach the end start later, by half of what they leave over."""
+    for axis, (size, stride) in enumerate(zip(kernel, strides, strict=True), 2):
+        if stride > size + 1:
+            x = b.narrow(x, axis, b.Max(b.Mod(b.dim(x, axis) - 1, stride) + 1 - size, 0) / 2)
+    return x
 
 
 @from_tf("Dilation2D")

@@ -142,6 +142,7 @@ def test_pool_with_argmax(draw):
 @case("AvgPoolGrad", "AvgPool3DGrad", "MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")
 def test_pool_gradient(draw):
     geometry, channels = Geometry(draw, explicit=draw.op == "MaxPoolGrad", any_format=False), draw.integer(1, 3)
+    geometry.batch = max(geometry.batch, 1)  # TensorFlow aborts on an empty one
     x, gradient = draw.tensor(geometry.input_shape(channels)), draw.tensor(geometry.output_shape(channels))
     attrs = geometry.attrs | {"ksize": geometry.per_axis(geometry.kernel)}
     if draw.op.startswith("Avg"):
