@@ -19,6 +19,7 @@ from graphferry.verification.settings import Reading, Settings, Shapes, Target
 
 if TYPE_CHECKING:
     from graphferry.verification.data import Data
+    from graphferry.verification.page import Page
     from graphferry.verification.verifier import Verifier
 
 PathLike = str | os.PathLike[str]
@@ -48,15 +49,18 @@ def convert(
     timeout: float | None = None,
     keep: bool = False,
     repro: PathLike | None = None,
+    report: PathLike | None = None,
 ) -> Report:
     """Convert `source`, and check the written file against it. `target`'s suffix gives the format.
 
     Raises `Mismatch` if the numbers differ; the target is then written only with `keep`.
+    `report` names an HTML page to write, whatever the verdict.
     """
     found, path = detect(source), Path(target)
     reading = Reading(inputs, outputs, signature, tag, shapes, state)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
-    settings = Settings(data, rtol, atol, trust, timeout, repro)
+    settings = Settings(data, rtol, atol, trust, timeout, repro, traces=report is not None)
+    page = _page(report, found)
     target_is_onnx = is_onnx_target(path)
     with ExitStack() as stack:
         staging = stack.enter_context(Staging(path, found.path))
@@ -64,18 +68,22 @@ def convert(
         graph = _read(stack, found, reading, verifier)
         stage("Writing", 0.3)
         written = write(edits.applied_to(graph), staging.path, opset=opset, optimize=optimize, extensions=extensions)
+        staged = Target(staging.path, str(path), edits, written.tensors, written.is_beyond_runtime)
         if verifier is None:
-            report = Report(_label(source), str(path), "unchecked")
+            result = Report(_label(source), str(path), "unchecked")
         else:
             stage("Verifying", 0.6)
-            staged = Target(staging.path, str(path), edits, written.tensors, written.is_beyond_runtime)
-            report = verifier.check(_label(source), staged)
-        report = replace(report, notes=list(dict.fromkeys([*graph.notes, *written.notes, *report.notes])))
-        if keep or report.verdict != "differs":
+            result = verifier.check(_label(source), staged)
+        result = replace(result, notes=list(dict.fromkeys([*graph.notes, *written.notes, *result.notes])))
+        if page is not None:
+            page.compose(result, graph, staged, verifier and verifier.evidence)
+        if keep or result.verdict != "differs":
             staging.publish()
-    if report.verdict == "differs":
-        raise Mismatch(report)
-    return report
+    if page is not None:
+        page.write()
+    if result.verdict == "differs":
+        raise Mismatch(result)
+    return result
 
 
 def verify(
@@ -97,6 +105,7 @@ def verify(
     trust: bool = False,
     timeout: float | None = None,
     repro: PathLike | None = None,
+    report: PathLike | None = None,
 ) -> Report:
     """Check that the file `target` computes what `source` does, whichever converter wrote it.
 
@@ -107,13 +116,27 @@ def verify(
     found, path = detect(source), Path(target)
     reading = Reading(inputs, outputs, signature, tag, shapes, state)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
-    settings = Settings(data, rtol, atol, trust, timeout, repro)
+    settings = Settings(data, rtol, atol, trust, timeout, repro, traces=report is not None)
+    page = _page(report, found)
     target_is_onnx = not is_lite(path) and detect(path).format == "ONNX"
     with ExitStack() as stack:
         verifier = _start_verifier(stack, settings, found, target_is_onnx)
-        edits.check(_read(stack, found, reading, verifier))
+        graph, given = _read(stack, found, reading, verifier), Target(path, str(path), edits)
+        edits.check(graph)
         stage("Verifying", 0.4)
-        return verifier.check(_label(source), Target(path, str(path), edits))
+        result = verifier.check(_label(source), given)
+    if page is not None:
+        page.compose(result, graph, given, verifier.evidence)
+        page.write()
+    return result
+
+
+def _page(path: PathLike | None, source: Source) -> "Page | None":
+    if path is None:
+        return None
+    from graphferry.verification.page import Page
+
+    return Page(path, source.path)
 
 
 def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target_is_onnx: bool) -> "Verifier":

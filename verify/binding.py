@@ -27,6 +27,7 @@ class BoundTarget:
         self.runtime = runner.runtime
         self.notes: list[str] = []
         self.runner, self._edits = runner, edits
+        self.own_names = inputs, outputs
         self._inputs = self._match("input", source.inputs, inputs)
         self.outputs = self._match("output", source.outputs, outputs)
         paired = () if has_complex else (*source.inputs, *source.outputs)

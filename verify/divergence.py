@@ -38,13 +38,17 @@ class Search:
     def __init__(self, graph: Graph, source: Runner, target: BoundTarget, target_graph: Graph) -> None:
         self._graph, self._source, self._target, self._target_graph = graph, source, target, target_graph
 
+    def trace(self, trial: Trial) -> list[TensorError]:
+        """The error of every tensor, for a target that does not differ."""
+        self._start(trial)
+        self._replay_on([str(x.origin) for x in traced(self._target_graph)], list(self._got))
+        return _trace({step: self._direct(step) for step in self._steps})
+
     def run(self, trial: Trial, tolerance: Tolerance) -> Finding | None:
         """None if the outputs that differ are computed by no node."""
-        names = [name for name in trial.expected if name not in trial.random]
-        self._trial, self._tolerance = trial, tolerance
-        self._got = dict(zip(names, self._target.run(trial.feeds, names), strict=True))
+        self._start(trial)
+        self._tolerance, names = tolerance, list(self._got)
         self._failed = [name for name in names if compare(trial.expected[name], self._got[name], tolerance).fault]
-        self._real = inner_tensors(self._source, self._graph, trial.feeds, [str(x.origin) for x in traced(self._graph)])
         self._on_source = Replay(self._graph, trial.feeds, self._real, {x: trial.expected[x] for x in names})
         self._usual_errors = {x.tensor: x.counterpart.relative_error for x in self._on_source.steps if x.counterpart}
         values = traced(self._target_graph)
@@ -58,12 +62,23 @@ class Search:
             return finding
         return self._among([str(x.origin) for x in values])
 
-    def _among(self, names: Sequence[str]) -> Finding | None:
+    def _start(self, trial: Trial) -> None:
+        names = [name for name in trial.expected if name not in trial.random]
+        self._trial = trial
+        self._got = dict(zip(names, self._target.run(trial.feeds, names), strict=True))
+        self._real = inner_tensors(self._source, self._graph, trial.feeds, [str(x.origin) for x in traced(self._graph)])
+
+    def _replay_on(self, names: Sequence[str], outputs: Sequence[str]) -> Replay:
+        """On the target's tensors of these `names`. The steps kept are those that lead to `outputs`."""
         feeds = self._target.feeds_for(self._trial.feeds)
         tensors = inner_tensors(self._target.runner, self._target_graph, feeds, names)
         replay = self._replay = Replay(self._graph, self._trial.feeds, tensors, self._got)
-        upstream = ancestry(step for step in replay.steps if set(step.outputs) & set(self._failed))
+        upstream = ancestry(step for step in replay.steps if set(step.outputs) & set(outputs))
         self._steps = [step for step in replay.steps if step in upstream and step.nodes]
+        return replay
+
+    def _among(self, names: Sequence[str]) -> Finding | None:
+        replay = self._replay_on(names, self._failed)
         if not self._steps:
             return None
         if suspects := replay.suspects(self._failed):
@@ -155,12 +170,7 @@ class Search:
             relative_error=other and other.relative_error,
             detail=other and other.fault,
             merged=list(dict.fromkeys(str(x.origin) for x in fused if x.origin != main.origin)),
-            trace=[
-                TensorError(
-                    x.tensor, *x.origin, [parent.tensor for parent in x.parents], error and error.relative_error
-                )
-                for x, error in errors.items()
-            ],
+            trace=_trace(errors),
         )
         return Finding(divergence, step, merged, self._real, other)
 
@@ -169,6 +179,13 @@ class Search:
             return dict(self._source.ask(probe_of(self._source).attributes, step.tensor))
         node = max(step.nodes, key=lambda node: (not _moves_data(node), len(node.attrs)))
         return {name: format_attribute(name, x) for name, x in node.attrs.items() if not isinstance(x, Graph)}
+
+
+def _trace(errors: dict[Step, Counterpart | None]) -> list[TensorError]:
+    return [
+        TensorError(x.tensor, *x.origin, [parent.tensor for parent in x.parents], error and error.relative_error)
+        for x, error in errors.items()
+    ]
 
 
 def _merged(step: Step) -> set[Step]:

@@ -112,9 +112,9 @@ class Report:
             lines += [f"    {output.fault}"] if output.fault else []
         lines += str(self.divergence).split("\n") if self.divergence else []
         lines += [f"note: {note}" for note in self.notes]
-        return "\n".join(map(printable, [*lines, self._conclusion()]))
+        return "\n".join(map(printable, [*lines, self.conclusion()]))
 
-    def _conclusion(self) -> str:
+    def conclusion(self) -> str:
         """Only one verdict holds the word 'verified', so that a script can look for it."""
         count = f"{self.samples} sample{'s' * (self.samples != 1)}"
         pair = f"{self.target_runtime} against {self.source_runtime}, on {count}"

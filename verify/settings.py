@@ -33,6 +33,7 @@ class Settings:
     trusted: bool = False
     timeout: float | None = None
     repro: str | os.PathLike[str] | None = None
+    traces: bool = False  # whether to compare inner tensors even if the outputs match
 
 
 @dataclass(frozen=True)

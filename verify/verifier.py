@@ -1,10 +1,12 @@
 """Runs a source and a target side by side, and reaches a verdict."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from graphferry.importer import import_graph
+from graphferry.importer.census import Ports
 from graphferry.importer.detection import Source, detect
 from graphferry.ir.errors import Error, Unsupported
 from graphferry.ir.graph import Graph
@@ -15,12 +17,19 @@ from graphferry.verification.divergence import Search
 from graphferry.verification.judging import judge
 from graphferry.verification.ports import interface_of
 from graphferry.verification.process import RuntimeLost, RuntimeProcess
-from graphferry.verification.report import Divergence, Report
+from graphferry.verification.report import Divergence, Report, TensorError
 from graphferry.verification.repro import check_folder, write_repro
 from graphferry.verification.runners import Runner, is_lite
 from graphferry.verification.settings import Reading, Settings, Target
 from graphferry.verification.sides import SourceSide, TargetSide, runtime_for
 from graphferry.verification.trials import Trial
+
+
+class Evidence(NamedTuple):
+    """What a verification learns for the page, beside its report."""
+
+    trace: Sequence[TensorError] = ()
+    target_names: Ports | None = None  # as the target's runtime lists them
 
 
 class Verifier:
@@ -34,6 +43,7 @@ class Verifier:
         if settings.repro is not None:
             check_folder(Path(settings.repro))
         self._notes: list[str] = []
+        self.evidence = Evidence()
 
     def __enter__(self) -> Self:
         source, target = (
@@ -56,6 +66,7 @@ class Verifier:
     def check(self, source_label: str, target: Target) -> Report:
         interface = interface_of(self._graph)
         bound = self._target_side.open(target, interface)
+        self.evidence = Evidence(target_names=Ports(*(dict.fromkeys(names, "") for names in bound.own_names)))
         source = self._source_side.runner()
         trials = self._source_side.trials(source, self._samples)
         notes = [*self._target_side.notes, *self._source_side.notes]
@@ -67,20 +78,31 @@ class Verifier:
             error.locate(file=target.label)
             raise
         divergence = self._divergence(judgement.failed, source, bound, target) if judgement.failed else None
+        if divergence is None and self._settings.traces:
+            self._trace((judgement.failed or trials)[0], source, bound, target)
         is_proof = all(isinstance(runner, RuntimeProcess) for runner in (source, bound.runner))
         verdict = judgement.verdict(is_proof=is_proof, is_excused=divergence is not None and divergence.is_harmless)
         notes += [*self._notes, *judgement.notes]
         runtimes = (source.runtime, bound.runtime)
         return Report(source_label, target.label, verdict, *runtimes, len(trials), judgement.outputs, notes, divergence)
 
+    def _search(self, source: Runner, bound: BoundTarget, target: Target) -> Search:
+        if is_lite(target.path):
+            raise Unsupported("TensorFlow Lite shows no inner tensors")
+        is_bare = detect(target.path).format == "GraphDef"
+        imported = import_graph(target.path, outputs=[*dict.fromkeys(bound.outputs.values())] if is_bare else None)
+        return Search(self._graph, source, bound, imported)
+
+    def _trace(self, trial: Trial, source: Runner, bound: BoundTarget, target: Target) -> None:
+        try:
+            self.evidence = self.evidence._replace(trace=self._search(source, bound, target).trace(trial))
+        except Error as error:
+            self._notes.append(f"The error along the graph could not be measured: {error.cause}")
+
     def _divergence(self, failed: list[Trial], source: Runner, bound: BoundTarget, target: Target) -> Divergence | None:
         """The first that is a fault; or a harmless one, if all are."""
         try:
-            if is_lite(target.path):
-                raise Unsupported("TensorFlow Lite shows no inner tensors")
-            is_bare = detect(target.path).format == "GraphDef"
-            imported = import_graph(target.path, outputs=[*dict.fromkeys(bound.outputs.values())] if is_bare else None)
-            search = Search(self._graph, source, bound, imported)
+            search = self._search(source, bound, target)
             for trial in failed:
                 finding = search.run(trial, self._tolerance)
                 if finding is None or not finding.divergence.is_harmless:

@@ -37,13 +37,14 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
     source, target = translate(paths, options)
     if all_signatures and options["signature"]:
         raise click.UsageError("Give --signature or --all-signatures, not both.")
-    jobs = _by_signature(source, Path(target), options["tag"]) if all_signatures else {options["signature"]: target}
+    endings = _endings_by_signature(source, options["tag"]) if all_signatures else {options["signature"]: ""}
+    page = options["report"]
     reports = []
-    for signature, path in jobs.items():
-        options["signature"] = signature
+    for signature, ending in endings.items():
+        options.update(signature=signature, report=page and _with_ending(page, ending))
         try:
             with progress_bar():
-                reports.append(graphferry.convert(source, path, **options))
+                reports.append(graphferry.convert(source, _with_ending(target, ending), **options))
         except graphferry.Mismatch as mismatch:
             reports.append(mismatch.report)
         if not as_json:
@@ -54,7 +55,11 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
         sys.exit(DIFFERS)
 
 
-def _by_signature(source: str, target: Path, tag: str | None) -> dict[str | None, str]:
+def _with_ending(path: str, ending: str) -> str:
+    return str(Path(path).with_stem(Path(path).stem + ending)) if ending else path
+
+
+def _endings_by_signature(source: str, tag: str | None) -> dict[str | None, str]:
     from graphferry.importer.detection import detect
     from graphferry.importer.tf.signatures import list_signatures
 
@@ -65,4 +70,4 @@ def _by_signature(source: str, target: Path, tag: str | None) -> dict[str | None
     stems = [re.sub(r"[^\w-]", "_", name) for name in names]  # a model's text must not steer a path
     if len({stem.lower() for stem in stems}) < len(stems):
         stems = [f"{index}_{stem}" for index, stem in enumerate(stems)]
-    return {name: str(target.with_stem(f"{target.stem}_{stem}")) for name, stem in zip(names, stems, strict=True)}
+    return {name: f"_{stem}" for name, stem in zip(names, stems, strict=True)}

@@ -132,5 +132,6 @@ def checking(function: F) -> F:
         sampling,
         tolerances,
         click.option("--repro", metavar="DIR", help="On a mismatch, write the first node that diverges here, alone."),
+        click.option("--report", metavar="FILE", help="Write the verdict and its evidence as an HTML page."),
         running,
     )(function)

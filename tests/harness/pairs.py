@@ -10,6 +10,8 @@ from graphferry.cli import main
 from harness.rewrites import model_of
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
+# The optimiser folds the factors into the weights, which rounds otherwise: with no tolerance, a conversion differs.
+FOLDABLE = "(float[n, 16] x) => (float[n, 16] y) { h = MatMul(x, w) \n y = Mul(h, factors) }"
 
 
 def saved(path, text, **weights):
