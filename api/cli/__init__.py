@@ -6,6 +6,7 @@ import sys
 import click
 
 import graphferry
+from graphferry.cli.batch import batch
 from graphferry.cli.convert import convert
 from graphferry.cli.golden import golden
 from graphferry.cli.inspect import inspect
@@ -16,7 +17,8 @@ from graphferry.cli.verify import verify
 
 
 @click.group(
-    commands=[convert, grad, golden, inspect, ops, run, verify], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[batch, convert, grad, golden, inspect, ops, run, verify],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(graphferry.__version__, prog_name="graphferry")
 def main() -> None:

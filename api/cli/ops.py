@@ -2,7 +2,7 @@
 
 import click
 
-from graphferry.cli.output import command, show
+from graphferry.cli.output import aligned, command, show
 
 _HEADINGS = {"tensorflow": ("TensorFlow op", "to ONNX"), "onnx": ("ONNX op", "to TensorFlow")}
 
@@ -23,11 +23,6 @@ def ops(words: tuple[str, ...], source: str | None, as_json: bool) -> None:
         name, target = _HEADINGS[framework]
         lines = [(row.op, "yes" if row.executes else "no", row.converts, row.limits) for row in found]
         if lines:
-            tables.append(_aligned([(name, "executes", target, "limits"), *lines]))
+            tables.append(aligned([(name, "executes", target, "limits"), *lines]))
     data = {framework: [row._asdict() for row in found] for framework, found in listed.items()}
     show("\n\n".join(tables) or "No supported op has such a name.", data, as_json)
-
-
-def _aligned(lines: list[tuple[str, str, str, str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

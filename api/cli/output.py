@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -16,6 +16,11 @@ FAILED, DIFFERS, INTERRUPTED = 1, 3, 130
 
 def show(text: object, data: Any, as_json: bool) -> None:
     click.echo(json.dumps(data, indent=2) if as_json else str(text))
+
+
+def aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def command(function: Callable[..., None]) -> click.Command:

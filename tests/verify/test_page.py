@@ -58,7 +58,10 @@ def residual(path, weight):
 
 def heights(page):
     """Of the plot's dots, by the op that each stands for."""
-    return {x.text_content().rpartition("(")[2].partition(")")[0]: x.bounding_box()["y"] for x in page.locator("circle").all()}
+    return {
+        x.text_content().rpartition("(")[2].partition(")")[0]: x.bounding_box()["y"]
+        for x in page.locator("circle").all()
+    }
 
 
 def test_a_mismatch_shows_where_it_starts_and_markup_stays_text(tmp_path, visit):
@@ -97,7 +100,9 @@ def test_a_long_plot_keeps_its_peaks_within_its_frame(tmp_path, visit):
     tips = page.locator("circle").all_text_contents()
     assert len(tips) == 800
     assert sum("(Op5001)" in tip or "(Op7001)" in tip or "(Op9001)" in tip for tip in tips) == 3
-    assert page.evaluate("[...document.querySelectorAll('circle')].every(x => x.cy.baseVal.value > 0 && x.cy.baseVal.value < 320)")
+    assert page.evaluate(
+        "[...document.querySelectorAll('circle')].every(x => x.cy.baseVal.value > 0 && x.cy.baseVal.value < 320)"
+    )
 
 
 def test_a_conversion_that_differs_leaves_the_page_and_no_target(tmp_path):

@@ -95,7 +95,11 @@ def _interface(title: str, ports: Ports | None) -> Element:
     if ports is None:
         return tag("p", "The target's interface could not be read.", id=title.lower())
     sides = {"input": ports.inputs, "output": ports.outputs}
-    rows = [tag("tr", tag("th", side), tag("td", name), tag("td", type)) for side, types in sides.items() for name, type in types.items()]
+    rows = [
+        tag("tr", tag("th", side), tag("td", name), tag("td", type))
+        for side, types in sides.items()
+        for name, type in types.items()
+    ]
     return tag("table", tag("caption", title), *rows, id=title.lower())
 
 
@@ -109,7 +113,9 @@ def _figures(report: Report, trace: Sequence[TensorError]) -> Iterator[Element]:
     else:
         count = sum(step.relative_error is not None for step in trace)
         scope = f"{count:,} of {len(trace):,} tensors were paired with the target's"
-        yield tag("p", f"Each tensor's largest error over its largest magnitude, on one sample. {scope}.", class_="faint")
+        yield tag(
+            "p", f"Each tensor's largest error over its largest magnitude, on one sample. {scope}.", class_="faint"
+        )
         yield plot
     if divergence:
         yield tag("h2", "Around the first divergence")

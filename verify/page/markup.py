@@ -9,7 +9,9 @@ from graphferry.ir.errors import printable
 def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
     """Any text comes before the elements. `class_` stands for class, and `aria_label` for aria-label."""
     spelt = {key.rstrip("_").replace("_", "-"): x for key, x in attributes.items()}
-    element = Element(name, {key: f"{x:.1f}" if isinstance(x, float) else printable(str(x)) for key, x in spelt.items()})
+    element = Element(
+        name, {key: f"{x:.1f}" if isinstance(x, float) else printable(str(x)) for key, x in spelt.items()}
+    )
     element.text = "".join(printable(item) for item in content if isinstance(item, str))
     element.extend(item for item in content if isinstance(item, Element))
     return element

@@ -1,0 +1,1 @@
+"""Converts and verifies every model in a folder."""

@@ -1,0 +1,35 @@
+"""Turns a folder of models into jobs."""
+
+from pathlib import Path
+from typing import Any
+
+from graphferry.batch.discovery import find_models, format_of, name_targets
+from graphferry.batch.jobs import Job
+from graphferry.ir.errors import BadArgument
+
+
+def plan(folder: Path, out: Path, suffix: str | None, options: dict[str, Any], timeout: float) -> list[Job]:
+    """Without a `suffix`, each model goes to the other framework."""
+    if not folder.is_dir():
+        raise BadArgument("this is not a folder", remedy="`graphferry convert` takes one model.", file=folder)
+    if out.exists() and not out.is_dir():
+        raise BadArgument("this is not a folder", file=out)
+    home, destination = folder.resolve(), out.resolve()
+    if destination.is_relative_to(home) or home.is_relative_to(destination):
+        remedy = "Choose one beside it, as the folder of models is never written to."
+        raise BadArgument(f"this and {str(folder)!r} lie one inside the other", remedy=remedy, file=out)
+    suffixes = {model: _other_suffix(model) if suffix is None else suffix for model in find_models(home, destination)}
+    if not suffixes:
+        raise BadArgument("there is no model in this folder", file=folder)
+    return [
+        Job(home, model.relative_to(home), destination, target, _suited(options, suffixes[model]), timeout)
+        for model, target in name_targets(home, suffixes).items()
+    ]
+
+
+def _other_suffix(model: Path) -> str:
+    return "" if format_of(model) == "ONNX" else ".onnx"
+
+
+def _suited(options: dict[str, Any], suffix: str) -> dict[str, Any]:
+    return options if suffix == ".onnx" else options | {"opset": None}
