@@ -76,7 +76,7 @@ def convert(
             result = verifier.check(_label(source), staged)
         result = replace(result, notes=list(dict.fromkeys([*graph.notes, *written.notes, *result.notes])))
         if page is not None:
-            page.compose(result, graph, staged, verifier and verifier.evidence)
+            page.compose(result, graph, staged, None if verifier is None else verifier.evidence)
         if keep or result.verdict != "differs":
             staging.publish()
     if page is not None:

@@ -48,9 +48,9 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
     source = job.folder / job.model
     setup = {"graphferry": graphferry.__version__, "has_tensorflow": framework_for(is_onnx=False) is not None}
     receipt = Receipt(source, job.out, job.target, job.options | setup)
-    if earlier := receipt.result():
-        return Outcome(**earlier, skipped=True)
     try:
+        if earlier := receipt.result():
+            return Outcome(**earlier, skipped=True)
         if (job.out / job.target).parent.resolve().is_relative_to(job.folder):
             raise BadArgument("a link leads from here into the folder of models", file=job.out / job.target)
         with Staging(job.out / job.target) as staging:  # what a killed worker leaves goes with it
@@ -59,7 +59,7 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
                 staging.publish()
                 receipt.store(reply["result"], reply["source"], reply["target"])
         result = reply["result"]
-    except (Error, OSError) as failure:
+    except Exception as failure:  # whatever it is, the other models go on
         result = {"verdict": "failed", "message": str(as_error(failure))}
     return Outcome(**result, seconds=round(time.monotonic() - start, 1))
 

@@ -43,13 +43,13 @@ def tensorflow_census(
         declared=_ports(model.graph, _as_signature(boundary, chosen)),
         ops=Counter(node.op for node in reached),
         parameters=count_parameters(filter(None, map(_stored, reached))),
-        flow=boundary and _flow(program, boundary),
+        flow=None if boundary is None else _flow(program, boundary),
     )
 
 
 def _with_functions(graph: GraphDef, roots: Iterable[Node]) -> Iterator[Node]:
     """Each function counts once, however often it is called."""
-    pending, seen = list(roots), set()
+    pending, seen = list(roots), set[str]()
     while pending:
         node = pending.pop()
         yield node
