@@ -1,5 +1,8 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
+import os
 import signal
 import sys
 
@@ -9,8 +12,8 @@ import graphferry
 from graphferry.cli.batch import batch
 from graphferry.cli.convert import convert
 from graphferry.cli.golden import golden
-from graphferry.cli.inspect import inspect
 from graphferry.cli.grad import grad
+from graphferry.cli.inspect import inspect
 from graphferry.cli.ops import ops
 from graphferry.cli.run import run
 from graphferry.cli.verify import verify
@@ -27,3 +30,11 @@ def main() -> None:
     Exit codes: 0 done, 1 unreadable or unsupported model, 2 usage, 3 the numbers differ.
     """
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that staged files are removed
+    _spare_overheads()
+
+
+def _spare_overheads() -> None:
+    """Settings of the whole process, which a library must leave alone. They save a third of a small conversion."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # idle threads spin for 2**16 cycles rather than 2**26
+    gc.set_threshold(200_000)  # importing makes many objects and no garbage
+    atexit.register(gc.freeze)  # the system frees a graph much faster than a last collection does
