@@ -13,7 +13,7 @@ from graphferry.ir.types import Ints, TensorType
 from graphferry.ir.value import Value
 
 
-def generator(seed: float | None) -> np.random.Generator | np.random.RandomState:
+def generator(seed: float | None) -> "np.random.Generator | np.random.RandomState":  # quoted: it loads on first use
     """A whole seed gives the stream of ONNX's reference implementation, so that seeded results can be compared."""
     if seed is not None and float(seed).is_integer() and 0 <= seed < 2**32:
         return np.random.RandomState(int(seed))
