@@ -24,7 +24,7 @@ def _fits_kernels(*shapes: Sequence[Dim] | None) -> bool:
     patterns: list[object] = []
     for sizes in itertools.zip_longest(*map(reversed, known), fillvalue=1):
         if others := set(sizes) - {1}:
-            is_certain = len(others) == 1 and (isinstance(min(others), int) or 1 not in sizes)
+            is_certain = len(others) == 1 and (isinstance(next(iter(others)), int) or 1 not in sizes)
             patterns.append([size == 1 for size in sizes] if is_certain else object())
     return len(list(itertools.groupby(patterns))) <= _MOST_RUNS
 

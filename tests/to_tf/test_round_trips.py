@@ -110,3 +110,15 @@ def test_ops_that_onnx_lacks_go_back_to_their_own(op, function, tmp_path):
     graphferry.export_graph(graphferry.import_graph(source.as_graph_def(), outputs=["y:0"]), tmp_path / "model.pb")
     assert ops_in(tmp_path / "model.pb")[op]
     assert_close(session_on(tmp_path / "model.pb").run({"x:0": x}, ["y:0"])[0], want)
+
+
+def test_an_unoptimised_atrous_convolution_keeps_its_ops(tmp_path):
+    x, w = (np.random.default_rng(0).random(shape, np.float32) for shape in ((1, 5, 6, 2), (3, 3, 2, 2)))
+    with tf.Graph().as_default() as source, tf.compat.v1.Session() as session:
+        image = tf.compat.v1.placeholder(tf.float32, [1, None, None, 2], "x")
+        blocks = tf.space_to_batch(image, [2, 2], [[2, 3], [2, 2]])
+        y = tf.batch_to_space(tf.nn.conv2d(blocks, w, 1, "VALID"), [2, 2], [[0, 1], [0, 0]], name="y")
+        want = session.run(y, {image: x})
+    path = export(source.as_graph_def(), tmp_path / "model.pb", optimize=False)
+    assert ops_in(path)["SpaceToBatchND"] == ops_in(path)["BatchToSpaceND"] == 1
+    assert_close(session_on(path).run({"x:0": x}, [y.name])[0], want)
