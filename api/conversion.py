@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from graphferry.exporter import is_onnx_target, write
 from graphferry.exporter.staging import Staging
 from graphferry.importer.detection import Source, detect
+from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
+from graphferry.ir.ops.custom import kept_ops
 from graphferry.ir.passes.interface import InterfaceEdits
 from graphferry.progress import stage
 from graphferry.verification.importing import imported
@@ -36,6 +38,7 @@ def convert(
     tag: str | None = None,
     shapes: Shapes | None = None,
     state: bool = False,
+    keep_unknown: str | None = None,
     rename: Mapping[str, str] | None = None,
     channels_first: Sequence[str] = (),
     channels_last: Sequence[str] = (),
@@ -47,6 +50,8 @@ def convert(
     atol: float | None = None,
     trust: bool = False,
     timeout: float | None = None,
+    backend: str | None = None,
+    device: str = "cpu",
     keep: bool = False,
     repro: PathLike | None = None,
     report: PathLike | None = None,
@@ -55,21 +60,27 @@ def convert(
 
     Raises `Mismatch` if the numbers differ; the target is then written only with `keep`.
     `report` names an HTML page to write, whatever the verdict.
+    `backend` and `device` run the target. A model with ops that `keep_unknown` passes through is not checked.
     """
     found, path = detect(source), Path(target)
     reading = Reading(inputs, outputs, signature, tag, shapes, state)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
-    settings = Settings(data, rtol, atol, trust, timeout, repro, traces=report is not None)
+    settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
     page = _page(report, found)
     target_is_onnx = is_onnx_target(path)
+    if keep_unknown is not None and not target_is_onnx:
+        raise BadArgument("only an ONNX target can hold custom nodes", remedy="Leave --keep-unknown out.", file=path)
     with ExitStack() as stack:
         staging = stack.enter_context(Staging(path, found.path))
         verifier = _start_verifier(stack, settings, found, target_is_onnx) if verify else None
-        graph = _read(stack, found, reading, verifier)
+        graph = _read(stack, found, reading, verifier, keep_unknown)
         stage("Writing", 0.3)
         written = write(edits.applied_to(graph), staging.path, opset=opset, optimize=optimize, extensions=extensions)
         staged = Target(staging.path, str(path), edits, written.tensors, written.is_beyond_runtime)
-        if verifier is None:
+        if kept := keep_unknown and kept_ops(graph):
+            note = f"Unknown ops were passed through, so nothing could run the model: {', '.join(kept)}."
+            result = Report(_label(source), str(path), "unchecked", notes=[note])
+        elif verifier is None:
             result = Report(_label(source), str(path), "unchecked")
         else:
             stage("Verifying", 0.6)
@@ -104,6 +115,8 @@ def verify(
     atol: float | None = None,
     trust: bool = False,
     timeout: float | None = None,
+    backend: str | None = None,
+    device: str = "cpu",
     repro: PathLike | None = None,
     report: PathLike | None = None,
 ) -> Report:
@@ -116,7 +129,7 @@ def verify(
     found, path = detect(source), Path(target)
     reading = Reading(inputs, outputs, signature, tag, shapes, state)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
-    settings = Settings(data, rtol, atol, trust, timeout, repro, traces=report is not None)
+    settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
     page = _page(report, found)
     target_is_onnx = not is_lite(path) and detect(path).format == "ONNX"
     with ExitStack() as stack:
@@ -146,11 +159,13 @@ def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target
     return stack.enter_context(verifier)
 
 
-def _read(stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None") -> Graph:
+def _read(
+    stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None", keep_unknown: str | None = None
+) -> Graph:
     """Import the source, and have its framework start loading it."""
     stage("Reading", 0.05)
-    with imported(stack, source, reading) as (readable, graph):
-        if verifier is not None:
+    with imported(stack, source, reading, keep_unknown) as (readable, graph):
+        if verifier is not None and not (keep_unknown and kept_ops(graph)):
             verifier.load_source(readable, graph, reading)
     return graph
 

@@ -42,6 +42,9 @@ def onnx_ops() -> list[Support]:
     schemas = (schema for schema in onnx.defs.get_all_schemas() if schema.domain in DOMAIN_VERSIONS)
     rows = [_standard_op(schema.domain, schema.name) for schema in schemas]
     others = {_qualified(*key.split(":")) for key in RUNTIME_OPS.loaded()} - {row.op for row in rows}
+    plugged = [op for name, op in OPS.loaded().items() if "." in name]
+    rows += [Support(op.name, bool(op.kernel or op.decompose), YES if op.decompose else NO) for op in plugged]
+    others -= {op.name for op in plugged}
     return sorted(rows + [Support(op, True, YES) for op in others])
 
 

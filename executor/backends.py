@@ -7,8 +7,7 @@ from typing import Any
 
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
-from graphferry.ir.installed import load_installed
-from graphferry.ir.registry import Op
+from graphferry.ir.registry import OPS, Op
 
 NUMPY = "numpy"
 Compiled = Callable[[dict[str, Any]], Mapping[str, Any]]  # from feeds to results, both by name
@@ -38,7 +37,7 @@ KERNELS: dict[str, dict[str, Op]] = {}  # by backend, then by op
 
 def find_backend(name: str) -> Backend | None:
     """None for NumPy, which runs the IR itself."""
-    load_installed()
+    OPS.loaded()  # and with it what plug-ins register
     if name == NUMPY:
         return None
     backend = BACKENDS.get(name)

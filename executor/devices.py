@@ -7,12 +7,16 @@ from graphferry.ir.errors import BadArgument
 CPU = "cpu"
 
 
+class NoSuchDevice(BadArgument):
+    """A fault of the request, which a check must not take for one of the model."""
+
+
 def choose(device: str, offered: Iterable[str], runtime: str) -> str:
     """The one of `offered` that `device` names. Case does not count, nor ONNX Runtime's suffix."""
     known = {_plain(name): name for name in offered}
     if _plain(device) not in known:
         listed = ", ".join(map(repr, known.values()))
-        raise BadArgument(f"{runtime} has no device {device!r} here", remedy=f"Choose from: {listed}.")
+        raise NoSuchDevice(f"{runtime} has no device {device!r} here", remedy=f"Choose from: {listed}.")
     return known[_plain(device)]
 
 

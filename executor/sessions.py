@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import onnx
 
-from graphferry.executor.devices import CPU, choose, choose_with_helper, is_cpu, labelled
+from graphferry.executor.devices import CPU, NoSuchDevice, choose, choose_with_helper, is_cpu, labelled
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array
-from graphferry.ir.errors import BadArgument, Unsupported
+from graphferry.ir.errors import Unsupported
 from graphferry.ir.schemas import EXTENSIONS_DOMAIN
 
 # ONNX Runtime cannot take or give these as NumPy arrays.
@@ -73,7 +73,7 @@ class OnnxRuntimeSession:
             options.register_custom_ops_library(_extensions_library())
             self._session = open_session()
         if provider not in self._session.get_providers():  # it only warns when a driver is missing
-            raise BadArgument(f"ONNX Runtime cannot start {provider}", remedy="Install its drivers, or use the CPU.")
+            raise NoSuchDevice(f"ONNX Runtime cannot start {provider}", remedy="Install its drivers, or use the CPU.")
         self.runtime = labelled(f"ONNX Runtime {onnxruntime.__version__}", provider, is_helped)
         self.inputs = [info.name for info in self._session.get_inputs()]
         self.outputs = [info.name for info in self._session.get_outputs()]

@@ -7,6 +7,7 @@ from graphferry.importer.detection import detect
 from graphferry.ir.collector import collector_paused
 from graphferry.ir.errors import BadArgument, Error, Unsupported
 from graphferry.ir.graph import Graph
+from graphferry.ir.ops.custom import check_domain
 
 
 @collector_paused()
@@ -19,14 +20,18 @@ def import_graph(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     tag: str | None = None,
     state: bool = False,
+    keep_unknown: str | None = None,
 ) -> Graph:
     """Read a model. Its format is told from its content.
 
     `source` is a path, or in memory a GraphDef, a ModelProto, a keras.Model or a tf.function.
     `inputs` and `outputs` cut the graph at the tensors they name. `shapes` fixes or names the dims of inputs.
     `signature` and `tag` choose among those of a SavedModel. With `state`, each variable or table that a call changes
-    becomes a further input NAME and a further output NAME_next.
+    becomes a further input NAME and a further output NAME_next. `keep_unknown` passes unsupported ops through, as
+    custom nodes of that ONNX domain.
     """
+    if keep_unknown is not None:
+        check_domain(keep_unknown)
     found = detect(source)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
     try:
@@ -35,7 +40,9 @@ def import_graph(
 
             if signature is not None or tag is not None:
                 raise BadArgument("an ONNX model has no signatures or tags")
-            graph = import_onnx(found.path or found.live, inputs=inputs, outputs=outputs, shapes=shapes)
+            graph = import_onnx(
+                found.path or found.live, inputs=inputs, outputs=outputs, shapes=shapes, keep_unknown=keep_unknown
+            )
         else:
             from graphferry.importer.tf.importing import import_tensorflow
             from graphferry.importer.tf.model import open_model
@@ -44,7 +51,13 @@ def import_graph(
             with as_files(found) as readable:
                 model = open_model(readable, tag)
                 graph = import_tensorflow(
-                    model, inputs=inputs, outputs=outputs, signature=signature, shapes=shapes or {}, state=state
+                    model,
+                    inputs=inputs,
+                    outputs=outputs,
+                    signature=signature,
+                    shapes=shapes or {},
+                    state=state,
+                    keep_unknown=keep_unknown,
                 )
     except Error as error:
         error.locate(file=found.path)

@@ -140,7 +140,10 @@ class Emitter:
     def decompose(self, name: str, inputs: Sequence[Value | None], attrs: Mapping[str, Any], count: int) -> list[Value]:
         """Add the ops that a composite stands for."""
         rule = definition(name).decompose
-        assert rule is not None
+        if rule is None:
+            raise Unsupported(
+                f"the op {name} has no types", remedy="Its plug-in must give it @infer or @decomposition."
+            )
         results = rule.function(self, *inputs, **rule.select(attrs, outputs=count))
         return [results] if isinstance(results, Value) else list(results)[:count]
 

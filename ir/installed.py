@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from graphferry.ir.errors import Error
 
 GROUP = "graphferry.plugins"
+_PLUMBING = ("graphferry", "importlib", "contextlib")
 _lock = threading.RLock()
 _has_begun = False
 
@@ -42,6 +43,3 @@ def blamed(what: str, remedy: str | None = None) -> Iterator[None]:
         foreign = (x for x in frames if x[0].f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING)
         place = next((f" ({frame.f_code.co_filename}, line {line})" for frame, line in foreign), "")
         raise Error(f"{what}: {type(fault).__name__}: {fault}{place}", remedy=remedy) from fault
-
-
-_PLUMBING = ("graphferry", "importlib", "contextlib")

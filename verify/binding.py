@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphferry.executor.pairs import from_pairs, to_pairs
 from graphferry.ir import dtypes
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.passes.interface import InterfaceEdits
@@ -62,12 +63,12 @@ class BoundTarget:
             return feed
         perm = self._edits.permutation(name, feed.ndim)
         feed = feed if perm is None else np.ascontiguousarray(feed.transpose(perm))
-        return np.stack([feed.real, feed.imag], -1) if name in self._pairs else feed
+        return to_pairs(feed) if name in self._pairs else feed
 
     def _inward(self, name: str, result: Any) -> Any:
         if not isinstance(result, np.ndarray):
             return result
         if name in self._pairs and result.shape[-1:] == (2,) and result.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
-            result = np.ascontiguousarray(result).view(f"c{2 * result.itemsize}")[..., 0]
+            result = from_pairs(result)
         perm = self._edits.permutation(name, result.ndim) if result.ndim >= 3 else None
         return result if perm is None else result.transpose(np.argsort(perm))

@@ -12,11 +12,13 @@ from graphferry.verification.settings import Reading
 
 
 @contextmanager
-def imported(stack: ExitStack, source: Source, reading: Reading) -> Iterator[tuple[Source, Graph]]:
+def imported(
+    stack: ExitStack, source: Source, reading: Reading, keep_unknown: str | None = None
+) -> Iterator[tuple[Source, Graph]]:
     """The source as files, which last as long as `stack`, and its graph. Errors in the block name the source."""
     try:
         readable = stack.enter_context(as_files(source))
-        graph = import_graph(readable, **reading._asdict())
+        graph = import_graph(readable, **reading._asdict(), keep_unknown=keep_unknown)
         graph.source = None if source.path is None else str(source.path)
         yield readable, graph
     except Error as error:

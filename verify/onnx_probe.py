@@ -23,7 +23,7 @@ def tensors(session: OnnxRuntimeSession, feeds: Mapping[str, Any], names: Sequen
     computed = {name for node in proto.graph.node for name in node.output}
     present = [name for name in names if name in computed]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in present if name not in session.outputs)
-    exposed = OnnxRuntimeSession(proto.SerializeToString(), folder=session.folder)
+    exposed = OnnxRuntimeSession(proto.SerializeToString(), session.device, session.folder)
     return dict(zip(present, exposed.run(feeds, present), strict=False))
 
 

@@ -15,7 +15,7 @@ from graphferry.ir.errors import Error
 T = TypeVar("T")
 
 TIMEOUT = 300.0  # seconds for a runtime to load a model, or to run it once
-_NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime"}
+_NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 _LONGEST_MESSAGE = 500
 
 
@@ -86,5 +86,5 @@ class RuntimeProcess:
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             raise RuntimeLost(f"{self.runtime} crashed ({cause})") from None
         if not succeeded:
-            raise Rejected(" ".join(answer.split())[:_LONGEST_MESSAGE])
+            raise answer if isinstance(answer, Error) else Rejected(" ".join(answer.split())[:_LONGEST_MESSAGE])
         return answer

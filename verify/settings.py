@@ -33,6 +33,8 @@ class Settings:
     trusted: bool = False
     timeout: float | None = None
     repro: str | os.PathLike[str] | None = None
+    backend: str | None = None  # that runs the target; None for the runtime of its format
+    device: str = "cpu"
     traces: bool = False  # whether to compare inner tensors even if the outputs match
 
 

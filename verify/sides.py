@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from graphferry.executor.backends import NUMPY
 from graphferry.importer import import_graph
 from graphferry.importer.detection import Source
 from graphferry.ir.errors import Error, InvalidModel, Unsupported
@@ -30,9 +31,9 @@ _NOT_CONSULTED = "The source framework was not consulted"
 
 
 @contextmanager
-def runtime_for(is_onnx: bool, settings: Settings) -> Iterator[RuntimeProcess | None]:
-    """None if it is not installed."""
-    name = framework_for(is_onnx)
+def runtime_for(is_onnx: bool, settings: Settings, backend: str | None = None) -> Iterator[RuntimeProcess | None]:
+    """None if it is not installed, or if `backend` cannot load that format."""
+    name = framework_for(is_onnx, backend)
     if name is None:
         yield None
         return
@@ -116,10 +117,13 @@ class TargetSide:
 
     def _native(self, target: Target) -> RuntimeProcess | None:
         process = self._process
+        if process is None and self._settings.backend is not None:
+            self.notes.append("That backend cannot load the target, so graphferry read it. For a proof, name none.")
+            return None
         if process is None:
             self.notes.append(f"The target was not run in TensorFlow. For a proof, {INSTALL_TENSORFLOW}.")
             return None
-        open_target(target.path, process, trusted=self._settings.trusted)
+        open_target(target.path, process, trusted=self._settings.trusted, device=self._settings.device)
         try:
             process.wait()
         except Rejected as error:
@@ -131,7 +135,7 @@ class TargetSide:
 
     def _imported(self, target: Target, outputs: list[str] | None) -> ExecutorRunner:
         if is_lite(target.path):
-            raise Unsupported("only TensorFlow can run a TFLite file", remedy=f"To check it, {INSTALL_TENSORFLOW}.")
-        return ExecutorRunner(
-            import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))), self._settings.timeout
-        )
+            remedy = "Leave --backend out." if self._settings.backend else f"To check it, {INSTALL_TENSORFLOW}."
+            raise Unsupported("only TensorFlow can run a TFLite file", remedy=remedy)
+        graph, settings = import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))), self._settings
+        return ExecutorRunner(graph, settings.timeout, settings.backend or NUMPY, settings.device)

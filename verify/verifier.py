@@ -46,10 +46,8 @@ class Verifier:
         self.evidence = Evidence()
 
     def __enter__(self) -> Self:
-        source, target = (
-            self._stack.enter_context(runtime_for(is_onnx, self._settings))
-            for is_onnx in (self._source_is_onnx, self._target_is_onnx)
-        )
+        target = self._stack.enter_context(runtime_for(self._target_is_onnx, self._settings, self._settings.backend))
+        source = self._stack.enter_context(runtime_for(self._source_is_onnx, self._settings))
         self._source_side = SourceSide(source, self._settings)
         self._target_side = TargetSide(target, self._settings, is_onnx=self._target_is_onnx)
         return self

@@ -9,14 +9,18 @@ import os
 import pickle
 import sys
 
+from graphferry.executor.devices import NoSuchDevice
+from graphferry.executor.openvino_session import import_openvino
 from graphferry.executor.sessions import Session, import_tensorflow
+
+_IMPORTERS = {"tensorflow": import_tensorflow, "openvino": import_openvino}
 
 
 def serve(framework: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a runtime prints must not land among the replies
     with contextlib.suppress(Exception):  # this is only a head start: opening a session reports the failure
-        import_tensorflow() if framework == "tensorflow" else importlib.import_module(framework)
+        _IMPORTERS[framework]() if framework in _IMPORTERS else importlib.import_module(framework)
     session: Session | None = None
     while True:
         try:
@@ -28,6 +32,8 @@ def serve(framework: str) -> None:
                 session = opened = function(*arguments)
             answer = (opened.runtime, opened.inputs, opened.outputs) if opens else function(session, *arguments)
             reply = pickle.dumps((True, answer))
+        except NoSuchDevice as error:
+            reply = pickle.dumps((False, error))
         except Exception as error:  # each runtime has its own classes
             reply = pickle.dumps((False, str(getattr(error, "message", None) or error) or type(error).__name__))
         replies.write(reply)

@@ -18,6 +18,7 @@ from graphferry.progress import progress_bar
 @click.argument("paths", nargs=-1, metavar="SOURCE TARGET")
 @reading
 @click.option("--all-signatures", is_flag=True, help="Convert each signature, to TARGET with its name added.")
+@click.option("--keep-unknown", metavar="DOMAIN", help="Pass unsupported ops through as custom nodes, unchecked.")
 @editing
 @click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 18 up that suits the model]")
 @click.option("--optimize/--no-optimize", default=True, help="Simplify the graph.  [default: on]")

@@ -127,6 +127,13 @@ def running(function: F) -> F:
     return together(trusting, click.option("--timeout", type=SECONDS, metavar="SECONDS", help=help))(function)
 
 
+def placing(backend_help: str, default: str | None = None) -> Callable[[F], F]:
+    return together(
+        click.option("--backend", metavar="NAME", default=default, help=backend_help),
+        click.option("--device", metavar="NAME", default="cpu", help="The backend's device.  [default: cpu]"),
+    )
+
+
 def checking(function: F) -> F:
     return together(
         sampling,
@@ -134,4 +141,5 @@ def checking(function: F) -> F:
         click.option("--repro", metavar="DIR", help="On a mismatch, write the first node that diverges here, alone."),
         click.option("--report", metavar="FILE", help="Write the verdict and its evidence as an HTML page."),
         running,
+        placing("Run the target on numpy, onnxruntime, openvino or tensorflow.  [default: that of its format]"),
     )(function)

@@ -24,11 +24,15 @@ def aligned(lines: Sequence[Sequence[str]]) -> str:
 
 
 def command(function: Callable[..., None]) -> click.Command:
-    """A command with `--json`, which it gets as `as_json`, and with failures that show no traceback."""
+    """A command with `--plugin` and `--json`, which it gets as `as_json`. Its failures show no traceback."""
 
     @functools.wraps(function)
-    def guarded(*, as_json: bool, **options: Any) -> None:
+    def guarded(*, as_json: bool, plugins: Sequence[str], **options: Any) -> None:
         try:
+            if plugins:
+                from graphferry.plugin_files import load_plugins
+
+                load_plugins(plugins)
             function(as_json=as_json, **options)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
@@ -45,7 +49,9 @@ def command(function: Callable[..., None]) -> click.Command:
             sys.exit(FAILED)
 
     flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-    return click.command()(flag(guarded))
+    help = "Load ops or backends from this Python file or module. Repeat for more."
+    plugin = click.option("--plugin", "plugins", metavar="FILE", multiple=True, help=help)
+    return click.command()(flag(plugin(guarded)))
 
 
 def as_error(failure: Exception) -> Error:

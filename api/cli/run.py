@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import graphferry
-from graphferry.cli.options import reading
+from graphferry.cli.options import placing, reading
 from graphferry.cli.output import command, show
 from graphferry.ir.errors import BadArgument, printable
 
@@ -16,8 +16,11 @@ from graphferry.ir.errors import BadArgument, printable
 @click.option("--data", metavar="FILE", help="The inputs: an .npz by name, or an .npy if there is one.")
 @click.option("--output", metavar="FILE", type=Path, help="Save the outputs here, as an .npz by name.")
 @reading
-def run(model: str, data: str | None, output: Path | None, as_json: bool, **options: Any) -> None:
-    """Run MODEL, with no framework installed."""
+@placing("numpy, onnxruntime, openvino or tensorflow.  [default: numpy]", "numpy")
+def run(
+    model: str, data: str | None, output: Path | None, backend: str, device: str, as_json: bool, **options: Any
+) -> None:
+    """Run MODEL. The default backend needs no framework."""
     import numpy as np
 
     from graphferry.ir.types import TensorType
@@ -26,7 +29,7 @@ def run(model: str, data: str | None, output: Path | None, as_json: bool, **opti
     if output is not None and output.exists() and any(output.samefile(path) for path in (model, data) if path):
         raise BadArgument("the output would overwrite a file that is read", file=output)
     graph = graphferry.import_graph(model, **options)
-    results = graphferry.run(graph, read_sample(data or {}, graph))
+    results = graphferry.run(graph, read_sample(data or {}, graph), backend=backend, device=device)
     arrays = {name: array for key, result in results.items() for name, array in _flat(key, result).items()}
     if output is not None:
         _save(output, arrays)

@@ -10,7 +10,7 @@ from graphferry.cli.options import F, split_names, together
 
 _SOURCE_FLAGS = ("--saved-model", "--graphdef", "--input", "--checkpoint", "--keras")
 _LIST_FLAGS = ("--inputs-as-nchw", "--outputs-as-nchw", "--rename-inputs", "--rename-outputs")
-_READING = ("inputs", "outputs", "shapes", "signature", "tag", "state")
+_READING = ("inputs", "outputs", "shapes", "signature", "tag", "state", "keep_unknown")
 
 
 def tf2onnx_flags(function: F) -> F:

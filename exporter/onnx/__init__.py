@@ -47,7 +47,7 @@ def write_onnx(
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
     give_shapes(model, writer.initializers)
     write_model(path, model, writer.initializers)
-    return graph.notes, dialect.opset, not dialect.heeds_runtime
+    return graph.notes, dialect.opset, writer.has_custom_nodes or not dialect.heeds_runtime
 
 
 def prepared(source: Graph, optimizes: bool, opset: int | None, extensions: bool) -> Graph:

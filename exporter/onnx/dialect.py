@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graphferry.exporter.onnx import kernels
+from graphferry.exporter.onnx.custom import is_custom
 from graphferry.exporter.onnx.extensions import EXTENSION_OPS
 from graphferry.exporter.onnx.runtime_limits import exceeds_kernel, failing_types
 from graphferry.ir.graph import Node
@@ -35,7 +36,7 @@ class Dialect(NamedTuple):
     def supports(self, node: Node) -> bool:
         form = self.form(node)
         if form is None:
-            return node.op in EXTENSION_OPS
+            return node.op in EXTENSION_OPS or is_custom(node)
         binding = tuple((parameter, kernels.spell(value.type)) for parameter, value in parameters(node, form))
         return self.takes(node, form.schema, binding)
 

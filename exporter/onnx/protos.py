@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
+from graphferry.exporter.onnx.custom import custom_proto, is_custom
 from graphferry.exporter.onnx.extensions import extension_proto
 from graphferry.exporter.onnx.names import Names, writable
 from graphferry.formats.onnx.signatures import signature_of
@@ -23,6 +24,7 @@ class GraphWriter:
     def __init__(self, graph: Graph, opset: int) -> None:
         self.initializers: dict[str, Tensor] = {}
         self.domains: dict[str, int] = {"": opset}
+        self.has_custom_nodes = False
         self._main = graph
         self._opset = opset
         self._names: dict[Value, str] = {value: writable(str(value.name)) for value in (*graph.inputs, *graph.outputs)}
@@ -53,6 +55,9 @@ class GraphWriter:
         operands = node.inputs if form is None else form.inputs
         inputs = ["" if value is None else self._name(value, graph_proto, node.graph) for value in operands]
         outputs = [self._names[value] for value in node.outputs]
+        if form is None and is_custom(node):
+            self._add_custom(graph_proto, node, custom_proto(node, name, inputs, outputs))
+            return
         if form is None:
             graph_proto.node.append(extension_proto(node, name, inputs, outputs))
             self.domains[graph_proto.node[-1].domain] = 1
@@ -71,6 +76,15 @@ class GraphWriter:
             # repr tells 0.0 from -0.0
             if key not in schema.defaults or repr(form.attrs[key]) != repr(schema.defaults[key]):
                 self._add_attribute(proto, schema, key, form.attrs[key])
+
+    def _add_custom(self, graph_proto: onnx.GraphProto, node: Node, proto: onnx.NodeProto) -> None:
+        """No schema tells a reader the types of its outputs, so the file does."""
+        graph_proto.node.append(proto)
+        self.has_custom_nodes = True
+        self.domains[proto.domain] = self._main.metadata.get("onnx", {}).get("domains", {}).get(proto.domain, 1)
+        for value in node.outputs:
+            if value not in node.graph.sink.inputs:
+                graph_proto.value_info.add(name=self._names[value], type=type_proto(value.type))
 
     def _add_attribute(self, node: onnx.NodeProto, schema: Schema, name: str, content: Any) -> None:
         signature = signature_of(node.op_type, schema.domain, schema.since)

@@ -23,6 +23,7 @@ class GraphDef:
         if proto.versions.min_consumer > VERSIONS["graph_def"]:
             cause = f"the graph needs GraphDef version {proto.versions.min_consumer}, which is newer than"
             raise Unsupported(f"{cause} {VERSIONS['graph_def']}", remedy="Upgrade graphferry.")
+        self.needs_shapes: Callable[[str], bool] | None = None  # of the ops that keep their `_output_shapes`
         self._file = file
         self.producer = proto.versions.producer
         self._custom_ops = {op.name: op for op in custom_ops}
@@ -118,6 +119,8 @@ class GraphDef:
                     self._read_into(attrs, name, stored[name], definition)
             if definition:
                 _check(definition, attrs, sum(text[:1] != "^" for text in proto.input))
+            if self.needs_shapes and "_output_shapes" in stored and self.needs_shapes(proto.op):
+                attrs["_output_shapes"] = read_attr(stored["_output_shapes"], None, "list(shape)")
         except Error as error:
             error.locate(node=f"'{proto.name}' ({proto.op})")
             raise

@@ -29,13 +29,14 @@ def import_onnx(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     shapes: Shapes | None = None,
+    keep_unknown: str | None = None,
 ) -> Graph:
     """`inputs` and `outputs` may name any tensors of the main graph. Model inputs that are still needed stay."""
     path = None if isinstance(source, onnx.ModelProto) else Path(source)
     try:
         model = read_model(source if isinstance(source, onnx.ModelProto) else Path(source))
         check_opsets(model.opsets)
-        graph = _import(model, inputs, outputs, shapes or {})
+        graph = _import(model, inputs, outputs, shapes or {}, keep_unknown)
     except Error as error:
         error.locate(file=path)
         raise
@@ -45,7 +46,13 @@ def import_onnx(
     return graph
 
 
-def _import(model: ModelRecord, inputs: Sequence[str] | None, outputs: Sequence[str] | None, shapes: Shapes) -> Graph:
+def _import(
+    model: ModelRecord,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    shapes: Shapes,
+    keep_unknown: str | None = None,
+) -> Graph:
     record, planner = model.graph, Planner()
     known = producers_in(record)
     for name in (*(inputs or ()), *(outputs or ())):
@@ -59,7 +66,7 @@ def _import(model: ModelRecord, inputs: Sequence[str] | None, outputs: Sequence[
         if name not in known:
             what, node = ("dangling input", str(reader.origin)) if reader else ("dangling output", None)
             raise InvalidModel(f"{what}: nothing in the graph is called {name!r}", node=node)
-    size = survey(model, plan.nodes, planner)
+    size = survey(model, plan.nodes, planner, keeps_unknown=keep_unknown is not None)
     kept = [name for name in record.inputs if name in plan.sources or not (inputs or outputs)]
     names = list(dict.fromkeys((*(inputs or ()), *kept)))
     for name in shapes:
@@ -69,8 +76,8 @@ def _import(model: ModelRecord, inputs: Sequence[str] | None, outputs: Sequence[
         fed = {name: b.typed_input(name, _input_type(model, name, shapes.get(name))) for name in names}
         for name, value in fed.items():
             value.origin = name
-        translator = Translator(b, model, planner, size)
-        scope = Scope(ChainMap(translator.constants(record) | fed), model.opsets, {})
+        translator = Translator(b, model, planner, size, keep_unknown)
+        scope = Scope(ChainMap(translator.constants(record) | fed), model.opsets, {}, record.declared)
         translator.run(plan.nodes, scope, fed)
         for name, value in zip(wanted, translator.results(wanted, scope), strict=True):
             b.output(name, value)
@@ -132,5 +139,6 @@ def _metadata(model: ModelRecord, graph: Graph) -> dict[str, Any]:
         "graph": annotations_of(proto.graph),
         "values": {name: annotations_of(declared[name]) for name in interface},
         "dims": {name: declared_dims(declared[name].type.tensor_type) for name in interface},
+        "domains": {k: x for owner in (*model.functions.values(), model) for k, x in owner.opsets.items()},
         "data_files": model.external_paths,
     }

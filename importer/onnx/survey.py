@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from graphferry.formats.onnx.records import FunctionKey, GraphRecord, ModelRecord, NodeRecord, check_depth
 from graphferry.formats.onnx.signatures import signature_of
+from graphferry.importer.onnx.custom import can_keep, plugged_op
 from graphferry.importer.onnx.ordering import Planner
 from graphferry.ir.errors import Blocker, InvalidModel, Unsupported
+from graphferry.ir.ops.custom import UNKNOWN_OPS_REMEDY
 from graphferry.ir.registry import OPS
 from graphferry.ir.schemas import DOMAIN_VERSIONS
 from graphferry.mappings.onnx_runtime.registry import runtime_op_for
@@ -15,18 +17,19 @@ OLDEST_OPSET = 7
 MOST_INLINED_NODES = 1_000_000
 
 
-def survey(model: ModelRecord, nodes: Sequence[NodeRecord], planner: Planner) -> int:
+def survey(model: ModelRecord, nodes: Sequence[NodeRecord], planner: Planner, *, keeps_unknown: bool = False) -> int:
     """Returns the number of nodes once functions are inlined."""
-    surveyor = _Surveyor(model, planner)
+    surveyor = _Surveyor(model, planner, keeps_unknown)
     size = surveyor.visit(nodes, model.opsets, ())
     if size - surveyor.written > MOST_INLINED_NODES:
         raise Unsupported(f"its functions expand to more than {MOST_INLINED_NODES:,} nodes")
     if surveyor.unsupported:
         found = sorted(surveyor.unsupported.items())
         lines = [f"  {op}: {len(nodes)}, such as node {next(iter(nodes)).origin}" for op, nodes in found]
-        remedy = "Cut the model before or after them with --inputs and --outputs."
         listed = [Blocker(op, [node.origin.name for node in nodes], "the op is not supported") for op, nodes in found]
-        raise Unsupported("\n".join(["these ops are not supported:", *lines]), remedy=remedy).listing(listed)
+        raise Unsupported("\n".join(["these ops are not supported:", *lines]), remedy=UNKNOWN_OPS_REMEDY).listing(
+            listed
+        )
     return size
 
 
@@ -48,7 +51,7 @@ def _is_too_old(op: str, version: int) -> bool:
 def _is_known(node: NodeRecord, opsets: Mapping[str, int]) -> bool:
     version = opsets.get(node.domain, 0)
     if signature_of(node.op, node.domain, version) is None:
-        return runtime_op_for(node.domain, node.op) is not None
+        return plugged_op(node) is not None or runtime_op_for(node.domain, node.op) is not None
     return node.op in OPS.loaded() or upgrade_for(node.domain, node.op, version) is not None
 
 
@@ -60,7 +63,8 @@ def _label(node: NodeRecord, opsets: Mapping[str, int]) -> str:
 
 
 class _Surveyor:
-    def __init__(self, model: ModelRecord, planner: Planner) -> None:
+    def __init__(self, model: ModelRecord, planner: Planner, keeps_unknown: bool) -> None:
+        self.keeps_unknown = keeps_unknown
         self.model = model
         self.planner = planner
         self.unsupported: dict[str, dict[NodeRecord, None]] = {}
@@ -85,7 +89,7 @@ class _Surveyor:
         if node.domain == "" and _is_too_old(node.op, opsets.get("", 0)):
             cause = f"opset {opsets.get('', 0)} is older than {OLDEST_OPSET}, the first that graphferry reads"
             raise Unsupported(cause, remedy="Export the model at a newer opset.")
-        if not _is_known(node, opsets):
+        if not _is_known(node, opsets) and not (self.keeps_unknown and can_keep(node)):
             self.unsupported.setdefault(_label(node, opsets), {})[node] = None
 
     def function(self, node: NodeRecord, opsets: Mapping[str, int], calls: tuple[object, ...]) -> int:

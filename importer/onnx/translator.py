@@ -6,11 +6,12 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from onnx import AttributeProto
+from onnx import AttributeProto, ValueInfoProto
 
 from graphferry.formats.onnx.records import Attribute, GraphRecord, ModelRecord, NodeRecord, check_depth
 from graphferry.formats.onnx.signatures import Signature, signature_of
 from graphferry.formats.onnx.types import read_type
+from graphferry.importer.onnx.custom import emit_plugged, keep_node, plugged_op
 from graphferry.importer.onnx.ordering import Planner
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
@@ -30,12 +31,14 @@ class Scope(NamedTuple):
     values: ChainMap[str, Value | None]
     opsets: Mapping[str, int]
     arguments: Mapping[str, Attribute]  # the attributes of the function call that this scope is in
+    declared: Mapping[str, ValueInfoProto]
     prefix: str = ""  # the names of the calls that lead here
     depth: int = 0  # of calls and subgraphs
 
 
 class Translator:
-    def __init__(self, b: Builder, model: ModelRecord, planner: Planner, size: int) -> None:
+    def __init__(self, b: Builder, model: ModelRecord, planner: Planner, size: int, keep_unknown: str | None) -> None:
+        self._keep_unknown = keep_unknown
         self.b = b
         self.model = model
         self.planner = planner
@@ -104,9 +107,13 @@ class Translator:
             attrs = {name: x.numpy() if isinstance(x, Tensor) else x for name, x in attrs.items()}
         signature = signature_of(node.op, node.domain, version)
         if signature is None:
-            runtime_op = runtime_op_for(node.domain, node.op)
-            assert runtime_op is not None  # the survey found it
-            return runtime_op.emit(self.b, node.op, inputs, attrs, len(node.outputs))
+            if (op := plugged_op(node)) is not None:
+                return emit_plugged(self.b, op, node, inputs, attrs)
+            if (runtime_op := runtime_op_for(node.domain, node.op)) is not None:
+                return runtime_op.emit(self.b, node.op, inputs, attrs, len(node.outputs))
+            assert self._keep_unknown is not None  # or the survey would have refused it
+            kinds = {name: attr.kind for name, attr in given.items()}
+            return keep_node(self.b, self._keep_unknown, node, inputs, attrs, kinds, scope.declared)
         _check(node, signature, given, inputs)
         attrs = signature.schema.defaults | attrs
         rule = upgrade_for(node.domain, node.op, version)
@@ -124,7 +131,9 @@ class Translator:
             if len(arguments) != len(content.inputs):
                 raise InvalidModel(f"its subgraph has {len(content.inputs)} inputs, but is given {len(arguments)}")
             local = self.constants(content) | dict(zip(content.inputs, arguments, strict=True))
-            inner = scope._replace(values=scope.values.new_child(local), depth=scope.depth + 1)
+            inner = scope._replace(
+                values=scope.values.new_child(local), declared=content.declared, depth=scope.depth + 1
+            )
             self.run(self.planner.whole(content).nodes, inner)
             return self.results(content.outputs, inner)
 
@@ -146,7 +155,7 @@ class Translator:
             x: attr._replace(value=self._argument(attr.value, scope)) for x, attr in _resolved(node, scope).items()
         }
         prefix = f"{scope.prefix}{node.origin.name}/"
-        inner = Scope(ChainMap(values), {**scope.opsets, **opsets}, defaults | arguments, prefix, scope.depth + 1)
+        inner = Scope(ChainMap(values), {**scope.opsets, **opsets}, defaults | arguments, {}, prefix, scope.depth + 1)
         self.run(self.planner.whole(graph).nodes, inner)
         return [self.lookup(name, inner) for name in graph.outputs]
 

@@ -12,7 +12,7 @@ from graphferry.importer.tf.program import Program
 from graphferry.importer.tf.signatures import Signature, choose_signature, read_signature
 from graphferry.importer.tf.store import ResourceStore
 from graphferry.importer.tf.translator import Outputs, Translator
-from graphferry.importer.tf.unsupported import refuse_unmapped
+from graphferry.importer.tf.unsupported import is_unmapped, refuse_unmapped
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
 from graphferry.ir.graph import Graph
@@ -29,12 +29,16 @@ def import_tensorflow(
     signature: str | None,
     shapes: Shapes,
     state: bool,
+    keep_unknown: str | None = None,
 ) -> Graph:
     name = choose_signature(model, signature)
     if name is None and outputs is None and model.meta.HasField("object_graph_def"):
         remedy = "Save it with tf.saved_model.save(..., signatures=...), or load it and give the tf.function itself."
         raise InvalidModel("the SavedModel has no signature", remedy=remedy)
-    job = _Import(model, Program(model.graph), None if name is None else read_signature(model, name), state)
+    if keep_unknown:
+        model.graph.needs_shapes = is_unmapped
+    chosen = None if name is None else read_signature(model, name)
+    job = _Import(model, Program(model.graph), chosen, state, keep_unknown)
     graph = job.run(inputs, outputs, shapes)
     graph.name = name or graph.name
     return graph
@@ -46,6 +50,7 @@ class _Import:
     program: Program
     signature: Signature | None
     state: bool
+    keep_unknown: str | None
 
     def run(self, inputs: Sequence[str] | None, outputs: Sequence[str] | None, shapes: Shapes) -> Graph:
         boundary = find_boundary(self.program, self.signature, inputs, outputs, shapes)
@@ -53,7 +58,8 @@ class _Import:
         try:
             graph = self._build(boundary, specs)
         except Unsupported:  # only now, as an op in a branch that is never taken does no harm
-            refuse_unmapped(self.program.walk(boundary.schedule.nodes.values()))
+            if not self.keep_unknown:
+                refuse_unmapped(self.program.walk(boundary.schedule.nodes.values()))
             raise
         unified = unify_dims(graph, specs, shapes)
         return graph if unified == specs else self._build(boundary, unified)
@@ -69,14 +75,14 @@ class _Import:
 
     def _build(self, boundary: Boundary, specs: dict[str, Spec]) -> Graph:
         with Builder() as b:
-            translator = Translator(b, self.program, ResourceStore(self.model, self.program))
+            translator = Translator(b, self.program, ResourceStore(self.model, self.program), self.keep_unknown)
             values: Outputs = {}
             for feed in boundary.inputs:
                 value = b.input(feed.name, *specs[feed.name])
                 value.origin = tensor_name(feed.ref)
                 values.setdefault(feed.placeholder, [value])
             state = open_state(translator, boundary.schedule)
-            translator.run(boundary.schedule.nodes.values(), values)
+            translator.run(boundary.schedule.nodes.values(), values, wanted=boundary.schedule.results)
             for name, ref in zip(boundary.outputs, boundary.schedule.results, strict=True):
                 output = b.output(name, _result(name, values[ref[0]], ref[1]))
                 if self.signature:  # it may know sizes that inference cannot tell

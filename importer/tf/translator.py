@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
+
+import numpy as np
 
 from graphferry.formats.tf.attributes import FunctionRef
 from graphferry.formats.tf.op_defs import OpDef
 from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, Node, Ref, tensor_name
 from graphferry.importer.tf.carried_state import map_with_state
 from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES, TEXT_FILE_READERS
+from graphferry.importer.tf.keeping import keep_node
 from graphferry.importer.tf.program import MOST_INLINED_NODES, UNUSED, Program
+from graphferry.importer.tf.unsupported import is_unmapped
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.graph import Origin
@@ -46,12 +50,13 @@ class InlinedFunction:
 
 
 class Translator:
-    def __init__(self, b: Builder, program: Program, store: Store) -> None:
+    def __init__(self, b: Builder, program: Program, store: Store, keep_unknown: str | None = None) -> None:
         self.b = b
         self.program = program
         self.store = store
         self._mappers = MAPPERS.loaded()
         self._traced = 0
+        self._keep_unknown = keep_unknown
 
     def call(self, callee: FunctionRef | Function, arguments: Sequence[Any], prefix: str) -> list[Any]:
         schedule = self.program.schedule(callee)
@@ -63,25 +68,30 @@ class Translator:
         if self._traced > MOST_INLINED_NODES:
             raise Unsupported(f"its functions expand to more than {MOST_INLINED_NODES:,} nodes")
         outputs: Outputs = {name: [x] for name, x in zip(schedule.arguments, arguments, strict=True)}
-        self.run(schedule.nodes.values(), outputs, prefix)
+        self.run(schedule.nodes.values(), outputs, prefix, schedule.results)
         return [_fetch(outputs, ref) for ref in schedule.results]
 
-    def run(self, nodes: Iterable[Node], outputs: Outputs, prefix: str = "") -> None:
-        """Add to `outputs` those of each node that is not there yet."""
+    def run(self, nodes: Collection[Node], outputs: Outputs, prefix: str = "", wanted: Sequence[Ref] = ()) -> None:
+        """Add to `outputs` those of each node that is not there yet. `wanted` are the tensors that the caller reads."""
+        last_used = dict(sorted({*wanted, *(x for node in nodes for x in node.inputs)})) if self._keep_unknown else {}
         for node in nodes:
             if node.name in outputs:
                 continue
             name = prefix + node.name
             with self.b.at(Origin(name, node.op)):
-                results = outputs[node.name] = self.map(node, [_fetch(outputs, ref) for ref in node.inputs], prefix)
+                inputs = [_fetch(outputs, ref) for ref in node.inputs]
+                results = outputs[node.name] = self.map(node, inputs, prefix, last_used.get(node.name, 0) + 1)
             for index, result in enumerate(results):
                 if isinstance(result, Value) and result.origin is None:
                     result.origin = f"{name}:{index}"
 
-    def map(self, node: Node, inputs: list[Any], prefix: str = "") -> Sequence[Any]:
+    def map(self, node: Node, inputs: list[Any], prefix: str = "", used: int = 1) -> Sequence[Any]:
         op = node.op
         if op == "IdentityN":  # the ends of an inlined call have no attributes to go by
             return [_dereferenced(x) for x in inputs]
+        if self._keep_unknown and is_unmapped(op):
+            values = [_dereferenced(x) for x in inputs]
+            return keep_node(self.b, self._keep_unknown, node, self.program.graph.op_def(op), values, used)
         if op not in self._mappers:
             raise Unsupported(f"the op {op} is not supported") if op != ARGUMENT else InvalidModel("nothing feeds it")
         attrs = node.attrs
@@ -99,9 +109,11 @@ class Translator:
 
     def apply(self, op: str, inputs: list[Any], attrs: Attrs) -> list[Any]:
         definition = self.program.graph.op_def(op)
+        mapper = self._mappers[op]
+        undefaulted = _without_default(definition, attrs) if mapper.is_strict else []
         if definition is None:
-            return self._mappers[op](self.b, op, [_dereferenced(x) for x in inputs], attrs, ())
-        return self._mappers[op](self.b, op, _grouped(definition, inputs, attrs), attrs, _changed(definition, attrs))
+            return mapper(self.b, op, [_dereferenced(x) for x in inputs], attrs, undefaulted)
+        return mapper(self.b, op, _grouped(definition, inputs, attrs), attrs, _changed(definition, attrs) + undefaulted)
 
     def _callable(self, node: Node, key: str, value: Any, prefix: str) -> Any:
         if isinstance(value, tuple):
@@ -137,6 +149,13 @@ def _grouped(definition: OpDef, inputs: list[Any], attrs: Attrs) -> list[Any]:
             grouped.append(inputs[position] if arg.is_ref else _dereferenced(inputs[position]))
             position += 1
     return grouped
+
+
+def _without_default(definition: OpDef | None, attrs: Attrs) -> list[str]:
+    """But for dtypes, and the lengths of lists, which show in the inputs."""
+    settled = {*definition.defaults, *definition.count_attrs} if definition else ()
+    first_items = {name: x[0] if isinstance(x, tuple) and x else x for name, x in attrs.items() if name[:1] != "_"}
+    return [name for name, item in first_items.items() if name not in settled and not isinstance(item, np.dtype)]
 
 
 def _changed(definition: OpDef, attrs: Attrs) -> list[str]:

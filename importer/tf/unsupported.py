@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from graphferry.formats.tf.records import ARGUMENT, Node
 from graphferry.importer.tf.endpoints import PLACEHOLDERS
 from graphferry.ir.errors import Blocker, Unsupported
+from graphferry.ir.ops.custom import UNKNOWN_OPS_REMEDY
 from graphferry.mappings.from_tf.registry import MAPPERS
 
 
@@ -16,21 +17,21 @@ class UnsupportedOps(Unsupported):
             f"  {op}: {len(names)} node{'s' * (len(names) > 1)}, such as {names[0]!r}"
             for op, names in sorted(ops.items())
         ]
-        remedy = (
-            "Cut the graph around them with --inputs and --outputs, or add mappers with a plug-in (docs/plugins.md)."
-        )
         count = f"{len(ops)} ops are" if len(ops) > 1 else "1 op is"
-        super().__init__("\n".join([f"{count} not supported:", *lines]), remedy=remedy)
+        super().__init__("\n".join([f"{count} not supported:", *lines]), remedy=UNKNOWN_OPS_REMEDY)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.ops,), self.__dict__
 
 
+def is_unmapped(op: str) -> bool:
+    return op not in MAPPERS.loaded() and op != ARGUMENT and op not in PLACEHOLDERS
+
+
 def refuse_unmapped(nodes: Iterable[Node]) -> None:
-    mappers = MAPPERS.loaded()
     ops: dict[str, list[str]] = {}
     for node in nodes:
-        if node.op not in mappers and node.op != ARGUMENT and node.op not in PLACEHOLDERS:
+        if is_unmapped(node.op):
             ops.setdefault(node.op, []).append(node.name)
     if ops:
         raise UnsupportedOps(ops) from None
