@@ -31,8 +31,11 @@ def tensorflow_census(
     program, boundary = Program(model.graph), None
     with contextlib.suppress(Unsupported):  # importing will say why
         boundary = find_boundary(program, chosen, inputs, outputs)
-    nodes = model.graph.nodes
-    roots = nodes if chosen is None else ancestors(nodes, [node for node, _ in chosen.outputs.values()])
+    roots = nodes = model.graph.nodes
+    if chosen is not None:
+        roots = ancestors(nodes, [node for node, _ in chosen.outputs.values()])
+    elif boundary is not None and source.format != "GraphDef":  # it has initialisers and a saver, perhaps an optimiser
+        roots = ancestors(nodes, [node for node, _ in boundary.schedule.results if node in nodes]) or nodes
     reached = list(_with_functions(model.graph, roots.values()))
     version = model.meta.meta_info_def.tensorflow_version
     return Census(

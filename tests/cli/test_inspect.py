@@ -91,6 +91,14 @@ def test_blockers_behind_other_blockers_are_found(tmp_path):
     assert "ReadFile (2 nodes, such as 'first'): the op is not supported" in cli("inspect", path).stdout
 
 
+def test_refusals_that_come_one_at_a_time_are_all_found(tmp_path):
+    text = """(float[2, 4, 4, 2] x, int64 axis) => (float[2, 4, 4, 2] y) {
+        a = DFT(x, , axis) \n b = Relu(a) \n y = DFT(b, , axis) }"""
+    facts = inspected(saved(tmp_path / "m.onnx", text))
+    assert (blockers(facts, "TFLite"), blockers(facts, "ONNX")) == ({("write", "DFT", "a", "y")}, set())
+    assert facts["targets"]["TFLite"]["complete"]
+
+
 def test_custom_ops_are_listed_and_their_names_stay_text(tmp_path):
     path = saved(tmp_path / "m.onnx", "(float[2] x) => (float[2] y) { a = acme.A(x) \n b = Relu(a) \n y = acme.B(b) }")
     model = onnx.load(path)

@@ -10,7 +10,7 @@ import pytest
 import graphferry
 from graphferry.ir import dtypes
 from graphferry.testing import assert_golden
-from graphferry.verification.data import read_arrays, write_arrays
+from graphferry.verification.data import read_arrays, read_samples, write_arrays
 from graphferry.verification.golden.record import read_record
 from graphferry.verification.golden.values import pack, unpack
 from harness.pairs import cli, hide_tensorflow
@@ -50,6 +50,13 @@ def test_version_1_opens_with_the_values_that_were_stored():
 def test_version_1_replays(name, verdict, monkeypatch):
     hide_tensorflow(monkeypatch)
     assert assert_golden(FROZEN / name).verdict == verdict
+
+
+def test_a_sample_file_serves_as_data_with_its_true_names_and_strings():
+    graph = graphferry.import_graph(FROZEN / "bytes.pbtxt")
+    for data in (FROZEN / "bytes", FROZEN / "bytes/sample_0.npz"):
+        (feeds,) = read_samples(data, graph)
+        assert list(map(dtypes.encode, feeds["text:0"])) == [b"\xff\xfe", b"a\0", b"", "é".encode()]
 
 
 def test_any_value_under_any_name_comes_back_as_it_was(tmp_path):
