@@ -9,19 +9,20 @@ from pathlib import Path
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.installed import blamed
 
-loaded: list[str] = []  # for the processes that a command starts
-
 
 def load_plugins(names: Iterable[str]) -> None:
     """Each is the path of a Python file, or the name of a module."""
     for name in names:
         with blamed(f"the plug-in {name!r} cannot be loaded"):
-            _load_file(Path(name)) if name.endswith(".py") or Path(name).name != name else importlib.import_module(name)
-        loaded.append(name)
+            _load_file(Path(name)) if is_file(name) else importlib.import_module(name)
+
+
+def is_file(name: str) -> bool:
+    return name.endswith(".py") or Path(name).name != name
 
 
 def _load_file(path: Path) -> None:
-    spec = importlib.util.spec_from_file_location(f"graphferry_plugin_{len(loaded)}", path)
+    spec = importlib.util.spec_from_file_location(f"graphferry_plugin_{len(sys.modules)}", path)
     if spec is None or spec.loader is None or not path.is_file():
         raise BadArgument("there is no such Python file", file=path, remedy="Give --plugin a .py file or a module.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -46,8 +46,8 @@ class Builder(Emitter):
     def output(self, name: str, value: Value) -> Value:
         return self.graph.add_output(value, name)
 
-    def cast(self, x: Value, dtype: DType) -> Value:
-        return x if x.dtype == dtype else self.Cast(x, to=dtype)
+    def cast(self, x: Value, dtype: Any) -> Value:
+        return x if x.dtype == dtype else self.Cast(x, to=np.dtype(dtype))
 
     def dim(self, x: Value, axis: int) -> Value:
         """The size of one axis, as an int64 scalar."""

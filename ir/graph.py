@@ -173,9 +173,12 @@ class Graph:
             for subgraph in node.subgraphs:
                 yield from subgraph.walk()
 
-    def copy(self, constants: dict[Value, Value] | None = None) -> Graph:
-        """A graph that can be rewritten without changing this one. Tensors are shared, as they never change."""
-        constants = {} if constants is None else constants
+    def copy(self) -> Graph:
+        """A graph that can be changed without changing this one. Tensors are shared, as they never change."""
+        return self.copy_with({})
+
+    def copy_with(self, constants: dict[Value, Value]) -> Graph:
+        """`constants` has the copy's counterpart of each, and gains those that it lacks."""
         graph = Graph(self.name)
         graph.source, graph.metadata, graph.notes = self.source, dict(self.metadata), list(self.notes)
         copies = {value: value.copy(graph, None) for value in (*self.inputs, *self.captures)}
@@ -188,7 +191,7 @@ class Graph:
             return constants.get(value) or constants.setdefault(value, value.copy(None, None))
 
         for node in (*self.nodes, self.sink):
-            attrs = {name: x.copy(constants) if isinstance(x, Graph) else x for name, x in node.attrs.items()}
+            attrs = {name: x.copy_with(constants) if isinstance(x, Graph) else x for name, x in node.attrs.items()}
             twin = Node(graph, node.op, [value and counterpart(value) for value in node.inputs], attrs, node.origin)
             twin.metadata = node.metadata
             twin.outputs = [value.copy(graph, twin) for value in node.outputs]

@@ -81,8 +81,8 @@ def complete_attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
 def _stored(attr: Any) -> Any:
     if isinstance(attr, list | tuple | range) and not isinstance(attr, Body):
         return tuple(map(_stored, attr))
-    if isinstance(attr, np.dtype):
-        return dtypes.to_onnx(attr)
+    if isinstance(attr, np.dtype | type):
+        return dtypes.to_onnx(np.dtype(attr))
     if isinstance(attr, bool | np.bool_):
         return int(attr)
     return attr.item() if isinstance(attr, np.generic) else attr

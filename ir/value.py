@@ -11,7 +11,7 @@ import numpy as np
 from graphferry.ir import dims
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array, DType
-from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.errors import BadArgument, InvalidModel, Unsupported
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import SequenceType, Shape, TensorType, Type, tensor_type
 
@@ -27,9 +27,15 @@ class RankUnknown(Unsupported):
     """Raised by `Value.shape`. Type inference recovers from it; for a mapper it is a refusal."""
 
 
+def _builder() -> Emitter:
+    if (builder := active_builder.get(None)) is None:
+        raise BadArgument("an operator on a Value needs a builder", remedy="Use it inside `with Builder() as b:`.")
+    return builder
+
+
 def _operator(op: str, *, reflected: bool = False) -> Callable[[Value, Any], Value]:
     def apply(self: Value, other: Any) -> Value:
-        return active_builder.get().emit(op, (other, self) if reflected else (self, other))[0]
+        return _builder().emit(op, (other, self) if reflected else (self, other))[0]
 
     return apply
 
@@ -167,10 +173,10 @@ class Value:
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
 
     def __neg__(self) -> Value:
-        return active_builder.get().emit("Neg", (self,))[0]
+        return _builder().emit("Neg", (self,))[0]
 
     def __invert__(self) -> Value:
-        return active_builder.get().emit("Not", (self,))[0]
+        return _builder().emit("Not", (self,))[0]
 
 
 _SMALL_COUNTS = frozenset(range(MOST_SYMBOLIC_ELEMENTS + 1))

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import graphferry
-from graphferry.batch.receipts import Receipt
+from graphferry.batch.receipts import Receipt, fingerprint
 from graphferry.cli.output import as_error
 from graphferry.exporter.staging import Staging
 from graphferry.ir.errors import BadArgument, Error
+from graphferry.plugin_files import is_file
 from graphferry.verification.runners import framework_for
 
 _POLL = 0.2  # seconds between looks at the clock
@@ -32,6 +33,7 @@ class Job:
     target: Path  # within `out`
     options: dict[str, Any]  # for `convert`
     timeout: float
+    plugins: tuple[str, ...] = ()  # files and modules
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,14 @@ class Outcome:
 def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
     start = time.monotonic()
     source = job.folder / job.model
-    setup = {"graphferry": graphferry.__version__, "has_tensorflow": framework_for(is_onnx=False) is not None}
-    receipt = Receipt(source, job.out, job.target, job.options | setup)
+    setup: dict[str, Any] = {
+        "graphferry": graphferry.__version__,
+        "has_tensorflow": framework_for(is_onnx=False) is not None,
+    }
     try:
+        if job.plugins:
+            setup["plugins"] = [fingerprint([Path(x)], Path(x).parent) if is_file(x) else x for x in job.plugins]
+        receipt = Receipt(source, job.out, job.target, job.options | setup)
         if earlier := receipt.result():
             return Outcome(**earlier, skipped=True)
         if (job.out / job.target).parent.resolve().is_relative_to(job.folder):
@@ -65,7 +72,7 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
 
 
 def _in_worker(job: Job, target: Path, stop: threading.Event) -> dict[str, Any]:
-    order = {"source": str(job.folder / job.model), "target": str(target)}
+    order = {"source": str(job.folder / job.model), "target": str(target), "plugins": job.plugins}
     request: bytes | None = json.dumps(order | {"options": job.options | {"timeout": job.timeout}}).encode()
     deadline = time.monotonic() + job.timeout
     command = [sys.executable, "-P", "-m", "graphferry.batch.worker"]

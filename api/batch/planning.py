@@ -1,14 +1,18 @@
 """Turns a folder of models into jobs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from graphferry.batch.discovery import find_models, format_of, name_targets
 from graphferry.batch.jobs import Job
 from graphferry.ir.errors import BadArgument
+from graphferry.plugin_files import is_file
 
 
-def plan(folder: Path, out: Path, suffix: str | None, options: dict[str, Any], timeout: float) -> list[Job]:
+def plan(
+    folder: Path, out: Path, suffix: str | None, options: dict[str, Any], timeout: float, plugins: Sequence[str] = ()
+) -> list[Job]:
     """Without a `suffix`, each model goes to the other framework."""
     if not folder.is_dir():
         raise BadArgument("this is not a folder", remedy="`graphferry convert` takes one model.", file=folder)
@@ -21,8 +25,9 @@ def plan(folder: Path, out: Path, suffix: str | None, options: dict[str, Any], t
     suffixes = {model: _other_suffix(model) if suffix is None else suffix for model in find_models(home, destination)}
     if not suffixes:
         raise BadArgument("there is no model in this folder", file=folder)
+    located = tuple(str(Path(name).resolve()) if is_file(name) else name for name in plugins)
     return [
-        Job(home, model.relative_to(home), destination, target, _suited(options, suffixes[model]), timeout)
+        Job(home, model.relative_to(home), destination, target, _suited(options, suffixes[model]), timeout, located)
         for model, target in name_targets(home, suffixes).items()
     ]
 

@@ -11,10 +11,12 @@ from graphferry.batch.receipts import fingerprint
 from graphferry.cli.output import as_error
 from graphferry.importer.detection import detect
 from graphferry.importer.parts import parts_of
+from graphferry.plugin_files import load_plugins
 
 
-def convert(source: Path, target: Path, options: dict[str, Any]) -> dict[str, Any]:
+def convert(source: Path, target: Path, options: dict[str, Any], plugins: list[str]) -> dict[str, Any]:
     try:
+        load_plugins(plugins)
         # Taken first, so that a source that changes meanwhile is converted again.
         prints = {"source": fingerprint(parts_of(detect(source)), source.parent)}
         report = graphferry.convert(source, target, **options)
@@ -34,4 +36,4 @@ if __name__ == "__main__":
     with os.fdopen(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # what a framework prints must not land in the reply
         order = json.load(sys.stdin)
-        json.dump(convert(Path(order["source"]), Path(order["target"]), order["options"]), reply)
+        json.dump(convert(Path(order["source"]), Path(order["target"]), order["options"], order["plugins"]), reply)

@@ -46,7 +46,9 @@ def batch(
     from graphferry.batch.scheduling import run_all
 
     with progress_bar():
-        planned = plan(folder, out, to and _SUFFIXES[to], options, timeout)
+        planned = plan(
+            folder, out, to and _SUFFIXES[to], options, timeout, click.get_current_context().params["plugins"]
+        )
         outcomes = run_all(planned, jobs, scheduler)
     rows = [
         {"model": job.model.as_posix(), "target": job.target.as_posix(), **asdict(outcome)}

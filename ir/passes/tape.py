@@ -177,4 +177,4 @@ def _arguments(node: Node, inputs: Operands) -> dict[str, Any]:
 def _copied(body: Body) -> Body:
     """Constants stay shared, or a weight would be written twice."""
     constants = {x: x for node in body.graph.walk() for x in node.inputs if x is not None and x.is_literal}
-    return Body(body.graph.copy(constants), body.captured)
+    return Body(body.graph.copy_with(constants), body.captured)

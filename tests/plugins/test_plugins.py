@@ -85,6 +85,17 @@ def test_every_command_takes_plugins():
     assert "com.example.Snake" in cli("ops", "snake", "--plugin", MODULE).stdout
 
 
+def test_a_batch_hands_its_plugins_to_its_workers(tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/m.pbtxt").write_text(SHRINKING)
+    command = ["batch", tmp_path / "models", tmp_path / "out", "--no-verify", "--plugin", tmp_path / "mine.py"]
+    for op, expected in (("Abs", [8, 0.25]), ("Neg", [8, -0.25])):  # a changed plug-in is a reason to convert again
+        rule = f"plugins.from_tf('Addons>Softshrink')(lambda b, x, **_: b.{op}(x))"
+        (tmp_path / "mine.py").write_text(f"from graphferry import plugins\n{rule}")
+        assert cli(*command).exit_code == 0
+        assert in_onnx_runtime(tmp_path / "out/m.onnx").tolist() == expected
+
+
 @pytest.mark.parametrize(
     ("code", "message"),
     [(None, "no such Python file"), ("\n1 / 0", "bad.py, line 2"), ("def", "SyntaxError")],
