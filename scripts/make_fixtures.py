@@ -89,6 +89,15 @@ def keras_text(rng: np.random.Generator, folder: Path) -> Made:
 
 
 @fixture
+def keras_masked(rng: np.random.Generator, folder: Path) -> Made:
+    tokens = keras.Input((None,), dtype="int32", name="tokens")
+    x = keras.layers.Embedding(12, 4, keras.initializers.RandomNormal(stddev=1), mask_zero=True)(tokens)
+    x = keras.layers.GRU(3)(keras.layers.Bidirectional(keras.layers.LSTM(3, return_sequences=True))(x))
+    samples = [{"tokens": np.array(rows, np.int32)} for rows in ([[4, 7]], [[3, 9, 1, 5], [8, 2, 0, 0], [6, 0, 0, 0]])]
+    return save_keras(rng, keras.Model(tokens, {"logits": keras.layers.Dense(2)(x)}), folder), samples
+
+
+@fixture
 def tf2_two_signatures(rng: np.random.Generator, folder: Path) -> Made:
     module = tf.Module()
     module.items = tf.Variable(noise(rng, 10, 4), name="items")
