@@ -202,7 +202,9 @@ def conv_transpose_kernel(x: Array, w: Array, bias: Array | None = None, *, grou
     windows = windows_of(attrs, w.shape[2:])
     filters, taps, depth = w.shape[1] * group, math.prod(w.shape[2:]), channels // group
     weights = w.reshape(group, depth, math.prod(w.shape[1:])).swapaxes(1, 2)
-    products = (weights @ x.reshape(batch, group, depth, math.prod(lengths))).reshape(batch, filters, taps, *lengths)
+    multiply = np.multiply if depth == 1 else np.matmul  # the same for depthwise filters, and faster
+    products = multiply(weights, x.reshape(batch, group, depth, math.prod(lengths)))
+    products = products.reshape(batch, filters, taps, *lengths)
     crops = transposed_crops(lengths, windows, attrs)
     ends = [_full_length(w, n) - after for w, n, (_, after) in zip(windows, lengths, crops, strict=True)]
     room = [max(end, _full_length(w, n)) for w, n, end in zip(windows, lengths, ends, strict=True)]

@@ -1,5 +1,6 @@
 """Reading and writing elements at coordinates that a tensor holds."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -201,8 +202,18 @@ def scatter_gradient(
     def combine(kind: str, term: Callable[[Value], Value]) -> Value:
         return scatter(term(x), term(updates), kind)
 
-    if reduction in ("none", "add"):
-        return [dy if reduction == "add" else scatter(dy, zeros_like(b, updates), "none"), None, gather(dy)]
+    def of_lasting_updates() -> Value:
+        """Of the updates to one element, only the last has an effect."""
+        if indices.static_shape is not None and math.prod(indices.static_shape[: -1 if axis is None else None]) == 1:
+            return gather(dy)
+        numbers = b.reshape(b.arange(b.Size(updates)), b.Shape(updates))
+        last = gather(scatter(b.full(b.Shape(x), 0, INT64), numbers, "max"))
+        return b.Where(b.Equal(last, numbers), gather(dy), 0)
+
+    if reduction == "none":
+        return [scatter(dy, zeros_like(b, updates), "none"), None, of_lasting_updates]
+    if reduction == "add":
+        return [dy, None, gather(dy)]
     if reduction == "mul":
         for_updates = product_of_others(b, updates, lambda kind, term: gather(combine(kind, term)))
         return [dy * product_of_others(b, x, combine), None, gather(dy) * for_updates]

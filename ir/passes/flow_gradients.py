@@ -162,7 +162,7 @@ class _Loop:
                 again,
                 *(totals.get(state[at]) or zeros_like(b, state[at]) for at in carried),
                 *(added(b, total, totals[x]) if x in totals else total for x, total in sums),
-                *(part for row in rows for part in (row.index, row.gradient)),
+                *(part for row in rows for part in (row.position, row.gradient)),
             ]
 
         start = [dys[at] or zeros_like(b, self.outputs[at]) for at in carried]

@@ -20,6 +20,11 @@ def drop_single_input_op(b: Builder, node: Node) -> Replacement:
     return node.input(0) if len(node.inputs) == 1 else None
 
 
+@SIMPLIFY.rule("WithGradientOf")
+def drop_gradient_model(b: Builder, node: Node) -> Replacement:
+    return node.input(0)
+
+
 @SIMPLIFY.rule("Cast")
 def drop_needless_cast(b: Builder, node: Node) -> Replacement:
     x = node.input(0)

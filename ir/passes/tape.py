@@ -30,7 +30,7 @@ class Row(NamedTuple):
     """The gradient of one row of a tensor."""
 
     whole: Value
-    index: Value
+    position: Value
     gradient: Value
 
 

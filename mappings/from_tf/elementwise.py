@@ -33,14 +33,14 @@ RENAMED = {
     "SelectV2": "Where",
 }
 FORMULAS: dict[str, Callable[..., Value]] = {
-    "DivNoNan": lambda b, x, y: b.Where(b.Equal(y, 0), 0, x / y),
+    "DivNoNan": lambda b, x, y: _divide_unless_by_zero(b, x, y),
     "IsFinite": lambda b, x: b.Abs(x) < np.inf,
-    "MulNoNan": lambda b, x, y: b.Where(b.Equal(y, 0), 0, x * y),
+    "MulNoNan": lambda b, x, y: _zero_with(b, y, x, lambda y, x: x * y),
     "Rsqrt": lambda b, x: b.Reciprocal(b.Sqrt(x)),
     "Square": lambda b, x: x * x,
-    "Xdivy": lambda b, x, y: b.Where(b.Equal(x, 0), 0, x / y),
-    "Xlog1py": lambda b, x, y: b.Where(b.Equal(x, 0), 0, x * b.Log1p(y)),
-    "Xlogy": lambda b, x, y: b.Where(b.Equal(x, 0), 0, x * b.Log(y)),
+    "Xdivy": lambda b, x, y: _zero_with(b, x, y, b.Div),
+    "Xlog1py": lambda b, x, y: _zero_with(b, x, y, lambda x, y: x * b.Log1p(y)),
+    "Xlogy": lambda b, x, y: _zero_with(b, x, y, lambda x, y: x * b.Log(y)),
 }
 GRADIENTS: dict[str, Callable[[Value], Value]] = {  # the derivative, in terms of the function's result
     "InvGrad": lambda y: -(y * y),
@@ -50,6 +50,21 @@ GRADIENTS: dict[str, Callable[[Value], Value]] = {  # the derivative, in terms o
     "SqrtGrad": lambda y: 0.5 / y,
     "TanhGrad": lambda y: 1 - y * y,
 }
+
+
+def _divide_unless_by_zero(b: Builder, x: Value, y: Value) -> Value:
+    is_zero = b.Equal(y, 0)
+    return b.Where(is_zero, 0, x / b.Where(is_zero, 1, y))  # even unused, a division by zero gives NaN gradients
+
+
+def _zero_with(b: Builder, factor: Value, other: Value, formula: Callable[[Value, Value], Value]) -> Value:
+    """0 where `factor` is, whatever `other` is. The gradient is the formula's wherever that gives a number."""
+    is_zero, plain = b.Equal(factor, 0), formula(factor, other)
+    result = b.Where(is_zero, 0, plain)
+    if not is_float(factor.dtype):
+        return result
+    is_void = is_zero & b.IsNaN(plain)
+    return b.WithGradientOf(result, formula(b.Where(is_void, 0, factor), b.Where(is_void, 1, other)))
 
 
 def conjugate(b: Builder, x: Value) -> Value:

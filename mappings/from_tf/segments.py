@@ -45,7 +45,11 @@ def sorted_segments(b: Builder, x: Value, ids: Value, *, op: str) -> Value:
     kind, count = op.removeprefix("Segment"), b.Gather(b.vector([-1, ids]), -1) + 1
     start = b.full([count, b.Shape(x, start=1)], int(kind == "Prod"), x.dtype)
     if kind in ("Max", "Min"):  # each segment starts from one of its own rows
-        start = scatter_rows(b, start, ids, x)
+        y = scatter_rows(b, scatter_rows(b, start, ids, x), ids, x, _REDUCTIONS[kind])
+        if not is_float(x.dtype):
+            return y
+        # That row would count twice in a tie.
+        return b.WithGradientOf(y, _reduce_segments(b, x, ids, count, kind, _finite_identity(kind, x.dtype)))
     if kind != "Mean":
         return scatter_rows(b, start, ids, x, _REDUCTIONS[kind])
     sizes = b.Max(segment_sum(b, b.full(b.Shape(ids), 1, INT64), ids, count), 1)

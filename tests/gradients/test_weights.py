@@ -85,8 +85,8 @@ def test_importers_keep_every_weight():
     path = FIXTURES / "onnx_cnn/model.onnx"
     stored = {x.name: onnx.numpy_helper.to_array(x) for x in onnx.load(path).graph.initializer if x.data_type == 1}
     np.testing.assert_equal(dict(graphferry.import_graph(path).weights), stored)
-    frozen = graphferry.import_graph(FIXTURES / "frozen_pooling/model.pb")
-    assert any(weight.ndim == 4 for weight in frozen.weights.values())
+    frozen = graphferry.import_graph(FIXTURES / "frozen_text_format/model.pbtxt")
+    assert sorted(weight.shape for weight in frozen.weights.values()) == [(3,), (3, 2), (4, 3)]
 
 
 def test_the_example_lowers_its_loss_and_exports_the_model(tmp_path, capsys):

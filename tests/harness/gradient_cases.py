@@ -86,7 +86,8 @@ op("Gather", (4, 3), -2)
 op("GatherElements", (2, 3), [[0, 0], [-1, 1]], axis=1)
 op("GatherND", (3, 4, 2), [[0, 1], [2, -1], [0, 1]])
 op("GatherND", (2, 4, 2), [[[1], [1]], [[0], [3]]], batch_dims=1)
-op("ScatterND", (4, 2), [[3], [1]], (2, 2))
+op("ScatterND", (4, 2), [[3], [1], [3]], (3, 2))
+op("ScatterND", (4, 2), [[3]], (1, 2))
 op("ScatterElements", (2, 3), [[2], [0]], (2, 1), axis=1)
 for reduction in ("add", "mul", "max", "min", "mean"):
     op("ScatterND", (4, 2), [[3], [1], [3]], (3, 2), reduction=reduction)
@@ -228,4 +229,5 @@ for position in (None, 0):
         return b.ConcatFromSequence(b.loop(3, None, [b.SequenceConstruct(x)], step)[0], axis=0)
 
 
+case("WithGradientOf", lambda b, x: b.WithGradientOf(b.StopGradient(x * x), x * x), (2,))
 case("Optional", lambda b, x: b.OptionalGetElement(b.Optional(x)), (2,))

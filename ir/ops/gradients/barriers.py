@@ -1,12 +1,16 @@
-"""The ops that no gradient passes."""
+"""The ops that stop or divert a gradient."""
 
-from graphferry.ir.registry import decomposition, infer, kernel, piecewise_constant, without_gradient
+from graphferry.ir.registry import decomposition, gradient, infer, kernel, piecewise_constant, without_gradient
 
 # Both hand on their input. As in TensorFlow, the first gives it no gradient, and the second refuses to.
 MARKERS = ("StopGradient", "PreventGradient")
 infer(*MARKERS)(lambda x: x.type)
 kernel(*MARKERS)(lambda x: x)
 decomposition(*MARKERS)(lambda b, x: x)
+
+# The first input, differentiated as the second: for a formula whose special cases would lose or spoil the gradient.
+decomposition("WithGradientOf")(lambda b, x, model: x)
+gradient("WithGradientOf")(lambda b, dy, y, x, model: [0, dy])
 
 # The elements of their inputs play no part in the gradient of what follows.
 INDIFFERENT = (

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.ops.convolutions import transposed_crops
+from graphferry.ir.ops.gradients.parts import transposed
 from graphferry.ir.ops.windows import (
     Window,
     explicit_pads,
@@ -36,9 +37,8 @@ def _of_filters(b: Builder, padded: Value, dy: Value, w: Value, windows: Sequenc
     (filters, *depths), (batch, _, *places) = sizes_of(b, w), sizes_of(b, dy)
     count = batch * math.prod(places)
     patches = b.Transpose(patches, perm=[1, *range(2, patches.rank, 2), 0, *range(3, patches.rank, 2)])
-    slopes = b.reshape(b.move_axis(dy, 1, -1), [count, group, quotient(filters, group)])
-    products = b.reshape(patches, [group, math.prod(depths), count]) @ b.move_axis(slopes, 1, 0)
-    return b.reshape(b.move_axis(products, 2, 1), b.Shape(w))
+    slopes = b.reshape(b.move_axis(dy, 1, 0), [group, quotient(filters, group), count])
+    return b.reshape(slopes @ transposed(b, b.reshape(patches, [group, math.prod(depths), count])), b.Shape(w))
 
 
 @gradient("Conv")

@@ -21,16 +21,17 @@ def _is_diagonal(b: Builder, count: Value) -> Value:
     return b.Equal(b.Unsqueeze(b.arange(count), [1]), b.arange(count))
 
 
-def _safely_inverted(x: Value) -> Value:
+def _safely_inverted(b: Builder, x: Value) -> Value:
     """TensorFlow's reciprocal for the gaps between eigenvalues, which is 0 for a gap of 0."""
-    return x / (x * x + 1e-20)
+    return b.Where(b.Equal(x, 0), 0, x) / (x * x + 1e-20)
 
 
 @gradient("Det")
 def determinant(b: Builder, dy: Value, y: Value, x: Value) -> Gradients:
     if is_complex(x.dtype):
         return None
-    q, r = b.many("Qr", x, full=0, outputs=2)
+    square = b.reshape(x, [*b.dims(x)[:-1], b.dim(x, -2)])  # Qr's own gradient needs to know that
+    q, r = b.many("Qr", square, full=0, outputs=2)
     return b.Unsqueeze(dy * y, [-2, -1]) * transposed(b, b.TriangularSolve(r, transposed(b, q), lower=0))
 
 
@@ -68,7 +69,7 @@ def eigh(b: Builder, dys: list[Value | None], ys: list[Value], x: Value) -> Grad
     inner = b.Where(_is_diagonal(b, b.dim(x, -1)), b.Unsqueeze(of_values or zeros_like(b, values), [-2]), 0)
     if of_vectors is not None:
         gaps = b.Unsqueeze(values, [-2]) - b.Unsqueeze(values, [-1])
-        inner = inner + _safely_inverted(gaps) * (transposed(b, vectors) @ of_vectors)
+        inner = inner + _safely_inverted(b, gaps) * (transposed(b, vectors) @ of_vectors)
     return _symmetric(b, vectors @ inner @ transposed(b, vectors))
 
 
@@ -81,13 +82,13 @@ def svd(b: Builder, dys: list[Value | None], ys: list[Value], x: Value, *, full:
     count, row = b.dim(values, -1), b.Unsqueeze(values, [-2])
     u, v = b.narrow(u, -1, 0, count), b.narrow(v, -1, 0, count)
     total = u * b.Unsqueeze(of_values or zeros_like(b, values), [-2]) @ transposed(b, v)
-    inverse_gaps = _safely_inverted(row * row - transposed(b, row * row))
+    inverse_gaps = _safely_inverted(b, row * row - transposed(b, row * row))
 
     def turned(own: Value, of_own: Value, other: Value) -> Value:
         """How the vectors of one side turn among themselves, and out of the space that they span."""
         overlap = transposed(b, own) @ of_own
         within = own @ (inverse_gaps * (overlap - transposed(b, overlap)) * row)
-        return (within + (of_own - own @ overlap) * _safely_inverted(row)) @ transposed(b, other)
+        return (within + (of_own - own @ overlap) * _safely_inverted(b, row)) @ transposed(b, other)
 
     total = total if du is None else total + turned(u, du, v)
     return total if dv is None else total + transposed(b, turned(v, dv, u))
