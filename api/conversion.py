@@ -14,7 +14,7 @@ from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
 from graphferry.ir.ops.custom import kept_ops
 from graphferry.ir.passes.interface import InterfaceEdits
-from graphferry.progress import stage
+from graphferry.ir.progress import stage
 from graphferry.verification.importing import imported
 from graphferry.verification.report import Mismatch, Report
 from graphferry.verification.settings import Reading, Settings, Shapes, Target
@@ -74,7 +74,7 @@ def convert(
         staging = stack.enter_context(Staging(path, found.path))
         verifier = _start_verifier(stack, settings, found, target_is_onnx) if verify else None
         graph = _read(stack, found, reading, verifier, keep_unknown)
-        stage("Writing", 0.3)
+        stage("Writing")
         written = write(edits.applied_to(graph), staging.path, opset=opset, optimize=optimize, extensions=extensions)
         staged = Target(staging.path, str(path), edits, written.tensors, written.is_beyond_runtime)
         if kept := keep_unknown and kept_ops(graph):
@@ -83,7 +83,7 @@ def convert(
         elif verifier is None:
             result = Report(_label(source), str(path), "unchecked")
         else:
-            stage("Verifying", 0.6)
+            stage("Verifying")
             result = verifier.check(_label(source), staged)
         result = replace(result, notes=list(dict.fromkeys([*graph.notes, *written.notes, *result.notes])))
         if page is not None:
@@ -136,7 +136,7 @@ def verify(
         verifier = _start_verifier(stack, settings, found, target_is_onnx)
         graph, given = _read(stack, found, reading, verifier), Target(path, str(path), edits)
         edits.check(graph)
-        stage("Verifying", 0.4)
+        stage("Verifying")
         result = verifier.check(_label(source), given)
     if page is not None:
         page.compose(result, graph, given, verifier.evidence)
@@ -163,7 +163,7 @@ def _read(
     stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None", keep_unknown: str | None = None
 ) -> Graph:
     """Import the source, and have its framework start loading it."""
-    stage("Reading", 0.05)
+    stage("Reading")
     with imported(stack, source, reading, keep_unknown) as (readable, graph):
         if verifier is not None and not (keep_unknown and kept_ops(graph)):
             verifier.load_source(readable, graph, reading)

@@ -1,16 +1,10 @@
 """Shows on a terminal how far a long command has come."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
-_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("progress", default=None)
-
-
-def stage(description: str, share_done: float) -> None:
-    if listener := _listener.get():
-        listener(description, share_done)
+from graphferry.ir.progress import listener
 
 
 @contextmanager
@@ -19,13 +13,20 @@ def progress_bar() -> Iterator[None]:
         yield
         return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TimeElapsedColumn
 
-    columns = (SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn())
+    columns = (SpinnerColumn(), "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Starting", total=1)
-        token = _listener.set(lambda description, share: bar.update(task, description=description, completed=share))
+        bar.add_task("Starting", total=None)
+        [task] = bar.tasks
+
+        def show(description: str, share: float | None) -> None:
+            task.total = None if share is None else 1  # `update` cannot make a bar pulse again
+            task.description, task.completed = description, share or 0
+            bar.refresh()
+
+        token = listener.set(show)
         try:
             yield
         finally:
-            _listener.reset(token)
+            listener.reset(token)

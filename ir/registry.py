@@ -10,7 +10,7 @@ import functools
 import importlib
 import pkgutil
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -44,11 +44,16 @@ class Rule:
 
 
 class Table(Generic[T]):
-    """Entries by name, filled by the modules of `package` when the first is looked up."""
+    """Entries by name, filled by the modules of `package` when the first is looked up.
 
-    def __init__(self, package: str) -> None:
+    To start sooner, `get` imports the `rare` modules, whose names spaces separate, only if the others lack an entry.
+    """
+
+    def __init__(self, package: str, rare: str = "") -> None:
         self.entries: dict[str, T] = {}
         self._package = package
+        self._rare = frozenset(rare.split())
+        self._common: dict[str, T] | None = None
         self._is_loaded = False
         self._lock = threading.RLock()
         self._amendments: list[Callable[[], object]] = []
@@ -56,19 +61,38 @@ class Table(Generic[T]):
     def amend(self, change: Callable[[], object]) -> None:
         """Make a plug-in's change once the built-in entries are there, so that they do not overwrite it."""
         with self._lock:
+            self._common = {}
             change() if self._is_loaded else self._amendments.append(change)
+
+    def get(self, name: str) -> T | None:
+        if self._is_loaded:
+            return self.entries.get(name)
+        if self._common is None:
+            self._import_modules(skipped=self._rare)
+            with self._lock:  # a copy, as another thread may be halfway through registering a rare op
+                self._common = {} if self._amendments else dict(self.entries)
+        return self._common.get(name) or self.loaded().get(name)
 
     def loaded(self) -> dict[str, T]:
         if not self._is_loaded:
-            load_installed()
+            self._import_modules(skipped=())
             with self._lock:
-                path = importlib.import_module(self._package).__path__
-                for module in pkgutil.walk_packages(path, f"{self._package}."):
-                    importlib.import_module(module.name)
                 while self._amendments:
                     self._amendments.pop(0)()
                 self._is_loaded = True
         return self.entries
+
+    def _import_modules(self, skipped: Collection[str]) -> None:
+        load_installed()
+        with self._lock:
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
+                if module.name not in skipped:
+                    _import_whole(f"{self._package}.{module.name}")
+
+
+def _import_whole(name: str) -> None:
+    for module in pkgutil.walk_packages(getattr(importlib.import_module(name), "__path__", []), f"{name}."):
+        importlib.import_module(module.name)
 
 
 @dataclass
@@ -93,11 +117,16 @@ class Op:
         return schema_of(self.name)
 
 
-OPS: Table[Op] = Table("graphferry.ir.ops")
+OPS: Table[Op] = Table(
+    "graphferry.ir.ops",
+    rare="attention beam_search bessel complex_numbers examples factorizations gamma_functions gguf gradients grids"
+    " image_decoding losses ml optimizers packing quantization simulated_quantization spectra string_codecs"
+    " string_edits",
+)
 
 
 def definition(name: str) -> Op:
-    op = OPS.loaded().get(name)
+    op = OPS.get(name)
     if op is None:
         raise Unsupported(f"the op {name} is not supported")
     return op
@@ -105,7 +134,7 @@ def definition(name: str) -> Op:
 
 def may_be_random(name: str) -> bool:
     """Composites such as Dropout have no kernel to say so, but they have a seed."""
-    op = OPS.loaded().get(name)
+    op = OPS.get(name)
     return op is None or op.is_random or (op.schema is not None and "seed" in op.schema.attributes)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from graphferry.batch.jobs import Job, Outcome, run_job
 from graphferry.ir.errors import Error, Unsupported
-from graphferry.progress import stage
+from graphferry.ir.progress import stage
 
 Run = Callable[[Job], Outcome]
 _MOST_ON_A_CLUSTER = 256

@@ -9,7 +9,8 @@ import click
 from graphferry.cli.options import editing, reading, running, sampling, tolerances
 from graphferry.cli.output import DIFFERS, command, show
 from graphferry.ir.errors import printable
-from graphferry.progress import progress_bar, stage
+from graphferry.ir.progress import stage
+from graphferry.progress import progress_bar
 
 
 @command
@@ -24,7 +25,7 @@ def record(model: Path, folder: Path, data: Any, trust: bool, timeout: float, as
     from graphferry.verification.settings import Reading, Settings
 
     with progress_bar():
-        stage("Recording", 0.1)
+        stage("Recording")
         made = record_golden(model, folder, Reading(**options), Settings(data, trusted=trust, timeout=timeout))
     count, framework = len(made.trials), f"{made.framework} {made.framework_version}"
     outputs = {port.name: port.type for port in made.interface.outputs}
@@ -55,7 +56,7 @@ def check(folder: Path, model: Path | None, trust: bool, as_json: bool, **option
 
     edits = InterfaceEdits.of(*map(options.pop, ("rename", "channels_first", "channels_last")))
     with progress_bar():
-        stage("Checking", 0.1)
+        stage("Checking")
         report = check_golden(folder, model, edits, Settings(trusted=trust, **options))
     show(report, report.to_dict(), as_json)
     if report.verdict == "differs":

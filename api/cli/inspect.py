@@ -7,7 +7,8 @@ import click
 
 from graphferry.cli.options import reading
 from graphferry.cli.output import command, show
-from graphferry.progress import progress_bar, stage
+from graphferry.ir.progress import stage
+from graphferry.progress import progress_bar
 
 
 @command
@@ -19,6 +20,6 @@ def inspect(model: Path, as_json: bool, **options: Any) -> None:
     from graphferry.verification.settings import Reading
 
     with progress_bar():
-        stage("Inspecting", 0.1)
+        stage("Inspecting")
         facts = inspect_model(model, Reading(**options))
     show(as_text(facts), facts, as_json)

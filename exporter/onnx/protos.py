@@ -14,6 +14,7 @@ from graphferry.formats.onnx.tensors import tensor_proto
 from graphferry.formats.onnx.types import type_proto
 from graphferry.ir import dtypes
 from graphferry.ir.graph import Graph, Node
+from graphferry.ir.progress import tracked
 from graphferry.ir.schemas import Schema
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.value import MOST_SYMBOLIC_ELEMENTS, Value
@@ -41,7 +42,7 @@ class GraphWriter:
             for value in node.outputs:
                 if value.origin and value not in names:
                     names[value] = self._value_names.claim(value.origin)
-        for node in nodes:
+        for node in tracked("Writing nodes", nodes):
             self._add_node(proto, node)
 
     def _add_node(self, graph_proto: onnx.GraphProto, node: Node) -> None:

@@ -1,7 +1,7 @@
 """Writes a model with one tensor in memory at a time."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import google_crc32c
@@ -12,6 +12,7 @@ from graphferry.formats import wire
 from graphferry.formats.onnx.tensors import stored_bytes, stored_size, tensor_header, tensor_proto
 from graphferry.ir.dtypes import STRING
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.progress import tracked
 from graphferry.ir.tensors import Tensor
 
 LARGEST_MESSAGE = 2**31 - 2**20  # protobuf's limit, less room for the fields around the graph
@@ -46,7 +47,7 @@ def write_model(path: Path, model: onnx.ModelProto, initializers: Mapping[str, T
     tail = onnx.ModelProto(**{field.name: content for field, content in fields if field.number > _GRAPH})
     with path.open("wb") as stream:
         stream.writelines([head.SerializeToString(), _key(_GRAPH, size), graph])
-        for prefix, tensor in zip(prefixes, streamed.values(), strict=False):
+        for tensor, prefix in zip(_in_turn(streamed), prefixes, strict=False):
             stream.write(prefix)
             stream.write(_content(tensor))
         stream.write(tail.SerializeToString())
@@ -56,7 +57,7 @@ def _write_external(model_path: Path, tensors: Mapping[str, Tensor]) -> list[onn
     """The file's name holds a checksum, so that publishing it cannot harm the model that it replaces."""
     draft, checksum, offsets = model_path.with_name(f"{model_path.name}.data"), 0, []
     with draft.open("wb") as stream:
-        for tensor in tensors.values():
+        for tensor in _in_turn(tensors):
             stream.write(bytes(-stream.tell() % (_ALIGNMENT if tensor.nbytes >= _ALIGNED_FROM else 64)))
             offsets.append(stream.tell())
             content = _content(tensor)
@@ -70,6 +71,10 @@ def _write_external(model_path: Path, tensors: Mapping[str, Tensor]) -> list[onn
         for key, entry in {"location": location, "offset": offset, "length": _size(tensor)}.items():
             proto.external_data.add(key=key, value=str(entry))
     return protos
+
+
+def _in_turn(tensors: Mapping[str, Tensor]) -> Iterable[Tensor]:
+    return tracked("Writing weights", tensors.values(), _size)
 
 
 def _size(tensor: Tensor) -> int:

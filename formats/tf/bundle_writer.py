@@ -11,6 +11,7 @@ from graphferry.formats.tf.graph_writer import raw_bytes, set_shape
 from graphferry.formats.tf.schemas import message_class
 from graphferry.formats.wire import varint
 from graphferry.ir.dtypes import STRING, encode
+from graphferry.ir.progress import tracked
 from graphferry.ir.tensors import Tensor
 
 
@@ -19,7 +20,7 @@ def write_bundle(folder: Path, prefix: str, tensors: Mapping[str, Tensor]) -> No
     header = message_class("BundleHeaderProto")(num_shards=1, version={"producer": 1})
     entries = {b"": header.SerializeToString()}
     with (folder / f"{prefix}.data-00000-of-00001").open("wb") as shard:
-        for key, tensor in tensors.items():
+        for key, tensor in tracked("Writing weights", tensors.items(), lambda entry: entry[1].nbytes):
             entry = message_class("BundleEntryProto")(dtype=to_tf(tensor.dtype), offset=shard.tell())
             set_shape(entry.shape, tensor.shape)
             entry.crc32c = (_write_strings if tensor.dtype == STRING else _write_numbers)(shard, tensor)

@@ -52,7 +52,7 @@ def _is_known(node: NodeRecord, opsets: Mapping[str, int]) -> bool:
     version = opsets.get(node.domain, 0)
     if signature_of(node.op, node.domain, version) is None:
         return plugged_op(node) is not None or runtime_op_for(node.domain, node.op) is not None
-    return node.op in OPS.loaded() or upgrade_for(node.domain, node.op, version) is not None
+    return OPS.get(node.op) is not None or upgrade_for(node.domain, node.op, version) is not None
 
 
 def _label(node: NodeRecord, opsets: Mapping[str, int]) -> str:

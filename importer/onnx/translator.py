@@ -17,6 +17,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.graph import Origin
+from graphferry.ir.progress import tracked
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import Type, restrict
 from graphferry.ir.value import Value
@@ -58,7 +59,7 @@ class Translator:
         self._budget -= len(nodes) + 1
         if self._budget < 0:
             raise Unsupported("its subgraphs are nested so that they would take too long to translate")
-        for node in nodes:
+        for node in tracked("Reading nodes", nodes):
             with self.b.at(Origin(scope.prefix + node.origin.name, node.op)):
                 inputs = [self.lookup(name, scope) if name else None for name in node.inputs]
                 translate = self._call if node.function_key in self.model.functions else self._op

@@ -19,6 +19,7 @@ from graphferry.importer.tf.unsupported import is_unmapped
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.graph import Origin
+from graphferry.ir.progress import tracked
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import MAPPERS
 from graphferry.mappings.from_tf.resources import Resource, Variable
@@ -54,7 +55,6 @@ class Translator:
         self.b = b
         self.program = program
         self.store = store
-        self._mappers = MAPPERS.loaded()
         self._traced = 0
         self._keep_unknown = keep_unknown
 
@@ -74,7 +74,7 @@ class Translator:
     def run(self, nodes: Collection[Node], outputs: Outputs, prefix: str = "", wanted: Sequence[Ref] = ()) -> None:
         """Add to `outputs` those of each node that is not there yet. `wanted` are the tensors that the caller reads."""
         last_used = dict(sorted({*wanted, *(x for node in nodes for x in node.inputs)})) if self._keep_unknown else {}
-        for node in nodes:
+        for node in tracked("Reading nodes", nodes):
             if node.name in outputs:
                 continue
             name = prefix + node.name
@@ -92,7 +92,7 @@ class Translator:
         if self._keep_unknown and is_unmapped(op):
             values = [_dereferenced(x) for x in inputs]
             return keep_node(self.b, self._keep_unknown, node, self.program.graph.op_def(op), values, used)
-        if op not in self._mappers:
+        if MAPPERS.get(op) is None:
             raise Unsupported(f"the op {op} is not supported") if op != ARGUMENT else InvalidModel("nothing feeds it")
         attrs = node.attrs
         definition = self.program.graph.op_def(op)
@@ -109,7 +109,8 @@ class Translator:
 
     def apply(self, op: str, inputs: list[Any], attrs: Attrs) -> list[Any]:
         definition = self.program.graph.op_def(op)
-        mapper = self._mappers[op]
+        mapper = MAPPERS.get(op)
+        assert mapper is not None
         undefaulted = _without_default(definition, attrs) if mapper.is_strict else []
         if definition is None:
             return mapper(self.b, op, [_dereferenced(x) for x in inputs], attrs, undefaulted)

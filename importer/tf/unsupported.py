@@ -25,7 +25,7 @@ class UnsupportedOps(Unsupported):
 
 
 def is_unmapped(op: str) -> bool:
-    return op not in MAPPERS.loaded() and op != ARGUMENT and op not in PLACEHOLDERS
+    return op != ARGUMENT and op not in PLACEHOLDERS and MAPPERS.get(op) is None
 
 
 def refuse_unmapped(nodes: Iterable[Node]) -> None:

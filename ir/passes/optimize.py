@@ -14,6 +14,7 @@ from graphferry.ir.passes.rewriter import Replacement, Rules, apply
 from graphferry.ir.passes.shape_arithmetic import rebuild_shapes
 from graphferry.ir.passes.simplify import SIMPLIFY
 from graphferry.ir.passes.transposes import sink_transposes
+from graphferry.ir.progress import stage
 
 _KEPT_FOR_PATTERNS = ("BatchToSpace", "OnGrid", "SpaceToBatch")
 _UNMATCHED = Rules("open the ops that no pattern took")
@@ -35,6 +36,7 @@ def optimize(graph: Graph, *for_target: Rules) -> None:
 
     `for_target` are further rules, which bring in ops that only some targets run well.
     """
+    stage("Optimising")
     merge_duplicates(graph)  # first, so that a weight that is transposed in many places is folded once
     apply(graph, *for_target, FOLDING, SIMPLIFY, CONTROL_FLOW, DILATION_FUSION)
     ops = {node.op for node in graph.walk()}

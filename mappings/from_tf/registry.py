@@ -33,7 +33,13 @@ class Mapper:
         return [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
 
 
-MAPPERS: Table[Mapper] = Table("graphferry.mappings.from_tf")
+MAPPERS: Table[Mapper] = Table(
+    "graphferry.mappings.from_tf",
+    # Those of control flow are the dearest to import.
+    rare="block_cells branches carrying colors cudnn diagonals fractional_pools fused gradients linear_algebra"
+    " list_elements list_forms lists loop_counters loop_lists loops losses parsing patches philox quantization random"
+    " signals sparse sparse_arithmetic sparse_counts stateless_gamma stateless_random tensor_arrays tokens xla",
+)
 
 
 def from_tf(*ops: str, ignores: Collection[str] = (), limits: str = "", is_strict: bool = False) -> Callable[[F], F]:
