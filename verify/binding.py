@@ -9,6 +9,7 @@ from graphferry.executor.pairs import from_pairs, to_pairs
 from graphferry.ir import dtypes
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.verification.counterparts import name_key
 from graphferry.verification.ports import Interface, Port
 from graphferry.verification.runners import Runner
 
@@ -35,10 +36,15 @@ class BoundTarget:
         self._pairs = {port.name for port in paired if port.is_complex}
 
     def _match(self, kind: str, ports: Sequence[Port], offered: Sequence[str]) -> dict[str, str]:
-        """By name, with or without `:0`; then, if that leaves exactly one on each side, those two."""
-        stems = {name.removesuffix(":0"): name for name in offered}
+        """By name, even if respelt to suit a format; then, if that leaves exactly one on each side, those two."""
+        keys = [name_key(name) for name in offered]
+        stems = {key: name for key, name in zip(keys, offered, strict=True) if keys.count(key) == 1}
+        stems |= {name.removesuffix(":0"): name for name in offered}
         wanted = {port.name: self._edits.name_of(port.name) for port in ports}
-        found = {own: x if x in offered else stems.get(x.removesuffix(":0")) for own, x in wanted.items()}
+        found = {
+            own: x if x in offered else stems.get(x.removesuffix(":0")) or stems.get(name_key(x))
+            for own, x in wanted.items()
+        }
         matched = {own: name for own, name in found.items() if name is not None}
         missing = [own for own in wanted if own not in matched]
         spare = [name for name in offered if name not in matched.values()]

@@ -12,6 +12,7 @@ from graphferry.ir.dtypes import Array, DType
 from graphferry.verification.comparison import Tolerance, compare, is_inexact, scale_of, widened
 
 _CALL_SCOPES = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")
+_WRITTEN = re.compile(r"(.+?)(?:__\d+)?_output")
 _HIGHEST_PERMUTED_RANK = 5
 
 
@@ -34,14 +35,15 @@ class Counterparts:
 
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         self.unclaimed = {name: array for name, array in tensors.items() if isinstance(array, np.ndarray)}
-        self._by_key = {_key(name): name for name in self.unclaimed}
+        self._by_key = {name_key(node): name for name in self.unclaimed for node in _nodes_named_in(name)}
+        self._by_key |= {name_key(name): name for name in self.unclaimed}
         self._by_size: dict[int, list[tuple[str, float]]] = {}
         for name, array in self.unclaimed.items():
             self._by_size.setdefault(array.size, []).append((name, _weight(array)))
 
     def named(self, name: str, own: Array, precision: DType | None) -> Counterpart | None:
         """The tensor of the same name, whether it matches or not."""
-        theirs = name if name in self.unclaimed else self._by_key.get(_key(name), "")
+        theirs = name if name in self.unclaimed else self._by_key.get(name_key(name), "")
         return self.nearest(theirs, own, precision, freely=False) if theirs in self.unclaimed else None
 
     def matching(self, own: Array, precision: DType | None) -> Counterpart | None:
@@ -69,9 +71,15 @@ class Counterparts:
         return name in self.unclaimed and self.unclaimed[name].size == size
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
     """What is left of a name that a converter has made fit another format."""
     return re.sub(r"\W", "_", _CALL_SCOPES.sub("", name).removesuffix(":0"))
+
+
+def _nodes_named_in(name: str) -> list[str]:
+    """graphferry names a tensor in another layout NODE_output or NODE/OP_output, after the source's node."""
+    found = _WRITTEN.fullmatch(name)
+    return [found[1].rpartition("/")[0], found[1]] if found else []
 
 
 def _weight(array: Array) -> float:

@@ -1,5 +1,6 @@
 """Faults are planted at known depths, and the verifier has to name them."""
 
+import importlib.util
 import json
 
 import numpy as np
@@ -125,6 +126,18 @@ def test_a_fault_is_found_inside_a_saved_model_s_functions(tmp_path):
         got = session.run(divergence.tensor, {key[3:]: x for key, x in sample.items() if key[:3] == "in:"})
     np.testing.assert_allclose(got, sample[f"out:{divergence.tensor}"], atol=1e-5)
     assert sum("Conv" in node.op for node in excerpt.node) == 1
+
+
+def test_a_tensor_in_another_layout_is_paired_by_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *_: None if name == "tensorflow" else True)
+    source, target = FIXTURES / "keras_cnn/saved_model", tmp_path / "model.onnx"
+    graphferry.convert(source, target, verify=False)
+    model = onnx.load(target)
+    plant_weight(model, 2)
+    onnx.save(model, target)
+    divergence = graphferry.verify(source, target).divergence
+    assert "conv2d_1" in divergence.node
+    assert all("conv2d_1" in node for node in divergence.merged)
 
 
 def test_a_fault_within_the_tolerance_that_grows_later_is_a_jump(tmp_path):
