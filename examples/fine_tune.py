@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import graphferry
-from graphferry.ir.builder import Builder
 
 MODEL = Path(__file__).parent.parent / "fixtures/keras_cnn/saved_model"
 STEPS, RATE = 40, 0.1
@@ -18,9 +17,9 @@ STEPS, RATE = 40, 0.1
 def with_loss(model: graphferry.Graph) -> graphferry.Graph:
     """A copy of the model that also takes labels, and gives their mean cross-entropy."""
     graph = model.copy()
-    with Builder(graph) as b:
+    with graphferry.Builder(graph) as b:
         labels = b.input("labels", np.int64, [None])
-        b.output("loss", b.NegativeLogLikelihoodLoss(b.Log(graph.results[0]), labels))
+        b.output("loss", b.NegativeLogLikelihoodLoss(b.Log(graph.outputs[0]), labels))
     return graph
 
 

@@ -34,7 +34,8 @@ def _taps(b: Builder, coordinates: Value, mode: str) -> _Taps:
     indices = b.cast(base + offsets, INT64)
     if mode == "nearest":
         return _Taps(indices, None)
-    distances = b.Abs(coordinates - base - offsets)
+    # Abs would give a point that lies on a pixel a gradient that belongs to neither side.
+    distances = (coordinates - base - offsets) * b.Sign(0.5 - offsets)
     return _Taps(indices, 1 - distances if mode == "linear" else cubic_weights(b, distances, -0.75))
 
 

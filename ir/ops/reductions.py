@@ -179,3 +179,9 @@ def product_gradient(b: Builder, dy: Value, y: Value, x: Value, axes: Value | No
         return b.emit("ReduceSum" if kind == "add" else "ReduceProd", [term(x), axes], attrs | {"keepdims": 1})[0]
 
     return _with_kept_axes(b, dy, x, axes, attrs) * product_of_others(b, x, combine)
+
+
+@gradient("ReduceL2")
+def norm_gradient(b: Builder, dy: Value, y: Value, x: Value, axes: Value | None = None, **attrs: Any) -> Gradients:
+    """It is 0 for a norm of 0, where the root in the decomposition would give NaN."""
+    return x * _with_kept_axes(b, dy / b.Where(b.Equal(y, 0), 1, y), x, axes, attrs)

@@ -105,7 +105,10 @@ class Tape:
             outputs, pull = RECORDERS[node.op](self, node, operands, attrs)
         elif op.gradient is None:
             parts = self.b.subgraph((), lambda: self.b.decompose(node.op, operands, attrs, len(node.outputs)))
-            return list(map(self.typed_like, node.outputs, self.trace(parts, ())))
+            # Inside a subgraph, it has captured that graph's stand-ins for outer values, which the tape does not know.
+            originals = {self.b.local(x): x for x in inputs if x is not None}
+            results = self.trace(Body(parts.graph, [originals[x] for x in parts.captured]), ())
+            return list(map(self.typed_like, node.outputs, results))
         else:
             outputs = self.copy(node, operands, attrs)
             pull = self._by_rule(op, node, operands, outputs)

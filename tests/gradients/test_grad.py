@@ -53,6 +53,11 @@ def test_a_zero_gradient_is_noted():
     assert "The gradient for 'x' is zero" in gradients.notes[0]
 
 
+def test_a_norm_of_zero_has_a_gradient_of_zero():
+    gradients = graphferry.grad(graph_of(lambda b, x: b.ReduceL2(x)), "y", "x")
+    assert graphferry.run(gradients, {"x": X * 0})["x_grad"].tolist() == [0, 0, 0]
+
+
 def random_walk(b, x):
     return b.loop(2, None, [x], lambda turn, again, y: [again, y * b.RandomNormalLike(y)])[0]
 

@@ -1,4 +1,4 @@
-"""Each gradient rule against finite differences. GRAPHFERRY_DRAWS adds second derivatives and both writers for all."""
+"""Each gradient rule against finite differences. GRAPHFERRY_DRAWS runs the later tests on all cases too."""
 
 import os
 
@@ -7,7 +7,7 @@ import pytest
 
 import graphferry
 from graphferry.ir.registry import OPS
-from harness.finite_differences import assert_matches_differences, with_loss
+from harness.finite_differences import assert_matches_differences, in_a_loop, with_loss
 from harness.gradient_cases import CASES
 
 IS_THOROUGH = bool(os.environ.get("GRAPHFERRY_DRAWS"))
@@ -37,6 +37,11 @@ def test_each_rule_has_a_case():
 def test_gradient(case):
     for shapes in ("static", "dynamic", *([] if case.is_ranked else ["unranked"])):
         assert_matches_differences(case.graph(shapes), case)
+
+
+@over(case for case in CASES if IS_THOROUGH or case.name.endswith(("Gelu", "Gemm", "Gather", "scan", "sequences")))
+def test_gradient_inside_a_loop(case):
+    assert_matches_differences(in_a_loop(case.graph("dynamic")), case)
 
 
 @over(case for case in CASES if IS_THOROUGH or case.name.endswith(OFTEN_TWICE))

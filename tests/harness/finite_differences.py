@@ -49,6 +49,18 @@ def with_loss(graph):
     return b.graph
 
 
+def in_a_loop(graph):
+    """The graph as the body of a loop, which captures its inputs."""
+    with Builder() as b:
+        inputs = [b.typed_input(x.name, x.type) for x in graph.inputs]
+
+        def step(turn, again, total):
+            return [again, total + b.ReduceSum(b.inline(Body(graph, ()), inputs)[0], keepdims=0)]
+
+        b.output("loss", b.loop(2, None, [b.constant(0, FLOAT64)], step)[0])
+    return b.graph
+
+
 def assert_matches_differences(graph, case):
     """Along two random directions for each input. Gives the gradient graph."""
     gradients, rng = graphferry.grad(graph, "loss", case.wrt), np.random.default_rng(case.seed + 1)

@@ -104,6 +104,7 @@ for mode in ("reflect", "edge", "wrap"):
     op("Pad", (2, 4), then=[[2, 3], None, [-1]], mode=mode)
 for mode in ("nearest", "linear", "cubic"):
     op("Resize", (1, 2, 3, 4), then=[None, None, [1, 2, 5, 3]], mode=mode)
+case("GridSample", lambda b, grid: b.GridSample(np.arange(9.0).reshape(1, 1, 3, 3), grid), np.zeros((1, 1, 1, 2)))
 op("GridSample", (1, 2, 3, 3), (1, 2, 2, 2), within=(-1, 1))
 
 for shapes in (
@@ -178,6 +179,14 @@ for turns in (0, 3):
             return [again, b.Tanh(state * b.Gather(rows, turn) + other), state, state * b.ReduceSum(rows)]
 
         return b.loop(count, None, [x, b.full_like(x, 1)], step)
+
+
+@composed((2, 2), (2, 2), True)
+def composites_of_outer_values(b, x, w, condition):
+    def step(turn, again, y):
+        return [again, *b.if_(condition, lambda: [b.Gemm(y, w) + b.Softsign(x)], lambda: [y])]
+
+    return b.loop(2, None, [x], lambda turn, again, y: step(turn, again, y * b.Gelu(w)))
 
 
 @composed([1.1, 1.3])
