@@ -9,13 +9,14 @@ import numpy as np
 
 from graphferry.executor.backends import KERNELS, NUMPY, Backend, Compiled, find_backend
 from graphferry.executor.devices import CPU, choose
-from graphferry.executor.feeds import arrange_feeds, names_agree
+from graphferry.executor.feeds import arrange_feeds, fits, names_agree
 from graphferry.executor.numpy_backend import compile_for_speed, compile_graph
 from graphferry.executor.partition import partitioned
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Error, ExecutionFailed
 from graphferry.ir.graph import Body, Graph
-from graphferry.ir.types import TensorType, Type
+from graphferry.ir.types import TensorType
+from graphferry.ir.value import Value
 from graphferry.ir.weights import feeding_weights
 
 T = TypeVar("T")
@@ -77,7 +78,7 @@ def _on_backend(graph: Graph, arguments: Sequence[Any], backend: Backend, device
     results = compiled({str(value.name): argument for value, argument in zip(graph.inputs, arguments, strict=True)})
     if missing := [output.name for output in graph.outputs if output.name not in results]:
         raise ExecutionFailed(f"the backend {backend.name!r} gives no output {missing[0]!r}")
-    return [_typed(results[str(output.name)], output.type) for output in graph.outputs]
+    return [_typed(results[str(output.name)], output, backend) for output in graph.outputs]
 
 
 def _kernels(backend: str) -> Hashable:
@@ -105,8 +106,14 @@ def _retyped(graph: Graph, ranks: Sequence[int | None]) -> Graph:
     return b.graph
 
 
-def _typed(result: Any, type: Type) -> Any:
-    return np.asarray(result, type.dtype) if isinstance(type, TensorType) else result
+def _typed(result: Any, output: Value, backend: Backend) -> Any:
+    if not isinstance(output.type, TensorType):
+        return result
+    array = np.asarray(result, output.dtype)
+    if not fits(array.shape, output.type):
+        cause = f"the backend {backend.name!r} gives {output.name!r} the shape {list(array.shape)}, not {output.type}"
+        raise ExecutionFailed(cause, remedy="Choose another backend.")
+    return array
 
 
 def _owned(result: Any) -> Any:

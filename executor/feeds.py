@@ -56,7 +56,7 @@ def _conform(name: str, type: Type, feed: Any) -> Any:
     except ValueError as error:
         raise BadArgument(f"the input {name!r} must be {type}, but its feed is no array: {error}") from None
     converted = _convert(array, type.dtype)
-    if converted is None or not _fits(array.shape, type):
+    if converted is None or not fits(array.shape, type):
         strays = [item for item in array.flat if not isinstance(item, str | bytes)] if array.dtype == object else []
         got = f"Python's {strays[0].__class__.__name__}" if strays else TensorType(array.dtype, array.shape)
         raise BadArgument(f"the input {name!r} must be {type}, but is fed {got}")
@@ -76,7 +76,7 @@ def _conform_container(name: str, type: SequenceType | MapType, feed: Any) -> An
     return dict(zip(keys, items, strict=True))
 
 
-def _fits(shape: tuple[int, ...], type: TensorType) -> bool:
+def fits(shape: tuple[int, ...], type: TensorType) -> bool:
     if type.shape is None:
         return True
     pairs = zip(type.shape, shape, strict=False)

@@ -8,19 +8,16 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import onnx
 
 from graphferry.executor.devices import CPU, choose_with_helper, labelled
-from graphferry.ir import dtypes
+from graphferry.executor.openvino_limits import REMEDY, exceeds_int32
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.graph import Graph
-from graphferry.ir.types import TensorType
 
 _TELEMETRY = "openvino_telemetry"
-_REMEDY = "Choose another backend."
 # By default it computes in bfloat16 or float16 where the hardware has them, and quantises activations.
 _AS_WRITTEN = {"EXECUTION_MODE_HINT": "ACCURACY"}
-_SATURATING = ("Slice", "Loop")  # a huge end or trip count means "no limit", and still does once it is clipped
 _importing = threading.Lock()
 
 
@@ -46,19 +43,18 @@ class OpenVinoSession:
         chosen, is_helped = choose_with_helper(device, self._core.available_devices, "OpenVINO")
         self._device = f"HETERO:{chosen},CPU" if is_helped and chosen != "CPU" else chosen
         self.runtime = labelled(f"OpenVINO {openvino.__version__.partition('-')[0]}", chosen, is_helped)
+        self.inputs, self.outputs = _interface(model)
         self._model = self._core.read_model(model)
         if is_strict and any(_has_type(op.outputs(), "f64") for op in self._model.get_ops()):
-            raise Unsupported("the model needs float64, which OpenVINO computes in float32", remedy=_REMEDY)
+            raise Unsupported("the model needs float64, which OpenVINO computes in float32", remedy=REMEDY)
         if any(_has_type(ports, "string", "bf16") for ports in (self._model.inputs, self._model.outputs)):
-            raise Unsupported("OpenVINO cannot take or give strings or bfloat16", remedy=_REMEDY)
-        self.inputs = [port.node.get_friendly_name() for port in self._model.inputs]
-        self.outputs = [port.node.get_friendly_name().rpartition("/sink_port_")[0] for port in self._model.outputs]
+            raise Unsupported("OpenVINO cannot take or give strings or bfloat16", remedy=REMEDY)
         self._compiled = self._core.compile_model(self._model, self._device, _AS_WRITTEN)
         self._threads = threading.local()  # a request serves one call at a time
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
-        if self._is_strict and any(map(_exceeds_int32, feeds.values())):
-            raise Unsupported("an input exceeds 32 bits, in which OpenVINO computes integers", remedy=_REMEDY)
+        if self._is_strict and any(map(exceeds_int32, feeds.values())):
+            raise Unsupported("an input exceeds 32 bits, in which OpenVINO computes integers", remedy=REMEDY)
         if not hasattr(self._threads, "request"):
             self._threads.request = self._compiled.create_infer_request()
         results = self._threads.request.infer(self._ordered(feeds))
@@ -77,23 +73,12 @@ class OpenVinoSession:
         return [np.asarray(feeds[name], order="C") for name in self.inputs]
 
 
-def check_exact(graph: Graph) -> None:
-    """Refuse what OpenVINO has no type for, or would narrow without a word."""
-    for value in (*graph.inputs, *graph.outputs):
-        if not isinstance(value.type, TensorType) or value.dtype.kind not in "biufc" or value.dtype.isbuiltin != 1:
-            raise Unsupported(f"OpenVINO cannot take or give {value.name!r}, which is {value.type}", remedy=_REMEDY)
-    for node in graph.walk():
-        for value in (x for x in (*node.inputs, *node.outputs) if x and isinstance(x.type, TensorType)):
-            if value.dtype in (dtypes.FLOAT64, np.dtype(np.complex128)):
-                raise Unsupported("OpenVINO computes float64 in float32", node=str(node), remedy=_REMEDY)
-            is_integer = value.is_literal and value.dtype.kind in "iu"
-            if is_integer and node.op not in _SATURATING and _exceeds_int32(value.require_constant("a constant")):
-                raise Unsupported("OpenVINO computes integers in 32 bits", node=str(node), remedy=_REMEDY)
+def _interface(model: Path) -> tuple[list[str], list[str]]:
+    """OpenVINO keeps the order of inputs and outputs, but not all their names."""
+    graph = onnx.ModelProto.FromString(model.read_bytes()).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    return [x.name for x in graph.input if x.name not in weights], [x.name for x in graph.output]
 
 
 def _has_type(ports: Sequence[Any], *names: str) -> bool:
     return any(port.get_element_type().get_type_name() in names for port in ports)
-
-
-def _exceeds_int32(array: Array) -> bool:
-    return array.dtype.kind in "iu" and not np.array_equal(array, array.astype(np.int32))

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from graphferry.executor.backends import Compiled, Compiler
-from graphferry.executor.openvino_session import OpenVinoSession, check_exact
+from graphferry.executor.openvino_limits import fit_to_openvino
+from graphferry.executor.openvino_session import OpenVinoSession
 from graphferry.executor.pairs import from_pairs, to_pairs
 from graphferry.executor.sessions import OnnxRuntimeSession, Session, TensorFlowSession
 from graphferry.exporter import write
@@ -28,8 +29,7 @@ def _onnxruntime(graph: Graph, device: str) -> Compiled:
 
 
 def _openvino(graph: Graph, device: str) -> Compiled:
-    check_exact(graph)
-    return _through_onnx(graph, "OpenVINO", lambda path: OpenVinoSession(path, device, is_strict=True))
+    return _through_onnx(graph, "OpenVINO", lambda path: OpenVinoSession(path, device, is_strict=True), fit_to_openvino)
 
 
 def _tensorflow(graph: Graph, device: str) -> Compiled:
@@ -46,9 +46,13 @@ def _tensorflow(graph: Graph, device: str) -> Compiled:
 COMPILERS: dict[str, Compiler] = {"onnxruntime": _onnxruntime, "openvino": _openvino, "tensorflow": _tensorflow}
 
 
-def _through_onnx(graph: Graph, runtime: str, open_session: Callable[[Path], Session]) -> Compiled:
+def _through_onnx(
+    graph: Graph, runtime: str, open_session: Callable[[Path], Session], fit: Callable[[Graph], None] | None = None
+) -> Compiled:
     fed, given = ([str(x.name) for x in side if _is_complex(x)] for side in (graph.inputs, graph.outputs))
     lower_complex(graph)
+    if fit is not None:
+        fit(graph)
     compiled = _load(graph, runtime, "model.onnx", open_session)
 
     def call(feeds: dict[str, Any]) -> dict[str, Any]:

@@ -139,6 +139,6 @@ def _metadata(model: ModelRecord, graph: Graph) -> dict[str, Any]:
         "graph": annotations_of(proto.graph),
         "values": {name: annotations_of(declared[name]) for name in interface},
         "dims": {name: declared_dims(declared[name].type.tensor_type) for name in interface},
-        "domains": {k: x for owner in (*model.functions.values(), model) for k, x in owner.opsets.items()},
+        "domains": {k: x for function in model.functions.values() for k, x in function.opsets.items()} | model.opsets,
         "data_files": model.external_paths,
     }

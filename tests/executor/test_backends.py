@@ -65,6 +65,11 @@ def test_names_and_dtypes_are_the_graphs_own(backend):
 
 
 @every_backend
+def test_an_input_may_pass_through_a_node_unchanged(backend):
+    assert_gives(graph_of(lambda b, x: {"y": b.Dropout(x)}, x=("f", [3, 4])), {"x": X}, backend, {"y": X})
+
+
+@every_backend
 @pytest.mark.parametrize("dtype", ["float16", "int32", "int64", "uint8", "complex64"])
 def test_a_dtype_comes_back(backend, dtype):
     x = np.arange(12).reshape(4, 3).T.astype(dtype)  # not contiguous
@@ -123,6 +128,20 @@ def test_a_wide_value_is_exact_or_refused(backend, x):
 def test_openvino_refuses_a_constant_that_it_would_clip():
     with pytest.raises(graphferry.Error, match="32 bits"):
         graphferry.run(graph_of(lambda b, x: {"y": x + 2**40}, x=("int64", [1])), {"x": [1]}, backend="openvino")
+
+
+@every_backend
+def test_a_transform_takes_the_axis_that_it_is_given(backend):
+    signal = np.random.default_rng(2).standard_normal((1, 4, 6, 1)).astype("f")
+    spectrum = np.fft.rfft(signal[..., 0], axis=2).astype("c8")
+    graph = graph_of(lambda b, x: {"y": b.DFT(x, None, 2, onesided=1)}, x=("f", signal.shape))
+    assert_gives(graph, {"x": signal}, backend, {"y": np.stack([spectrum.real, spectrum.imag], -1)})
+
+
+def test_openvino_refuses_what_it_miscomputes():
+    graph = graph_of(lambda b, x: {"y": b.Unique(x, sorted=0)}, x=("f", [4]))
+    with pytest.raises(graphferry.Error, match=r"(?s)Unique.*another backend"):
+        graphferry.run(graph, {"x": X[0]}, backend="openvino")
 
 
 @every_backend

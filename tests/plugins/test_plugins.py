@@ -204,6 +204,13 @@ def test_a_backend_gets_only_its_ops_and_its_devices():
         result("y = Sin(x)", backend="tiny")
 
 
+@pytest.mark.parametrize(("results", "message"), [({}, "no output 'y'"), ({"y": [[1.0]]}, r"the shape \[1, 1\]")])
+def test_a_backends_results_are_checked(results, message):
+    plugins.backend("wrong")(lambda graph, device: lambda feeds: results)
+    with pytest.raises(graphferry.Error, match=message):
+        result("y = Neg(x)", backend="wrong")
+
+
 def test_a_decorator_without_names_is_refused():
     for decorator in (plugins.kernel, plugins.backend):
         with pytest.raises(graphferry.Error, match="name"):
