@@ -142,6 +142,8 @@ def scatter_in_order(b: Builder, node: Node) -> Replacement:
 
 
 def _are_distinct(indices: Value) -> bool:
+    if indices.produced_by("NonMaxSuppression"):
+        return True
     if indices.maybe_shape is not None and dims.product(indices.shape[:-1]) in (0, 1):
         return True
     known = indices.constant()

@@ -11,6 +11,7 @@ from graphferry.ir.passes.linear_fusions import LINEAR_FUSIONS
 from graphferry.ir.passes.normalization_fusions import NORMALIZATION_FUSIONS
 from graphferry.ir.passes.recurrent_loops import recover_recurrent_ops
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply
+from graphferry.ir.passes.selections import SELECTIONS
 from graphferry.ir.passes.shape_arithmetic import rebuild_shapes
 from graphferry.ir.passes.simplify import SIMPLIFY
 from graphferry.ir.passes.transposes import sink_transposes
@@ -38,7 +39,7 @@ def optimize(graph: Graph, *for_target: Rules) -> None:
     """
     stage("Optimising")
     merge_duplicates(graph)  # first, so that a weight that is transposed in many places is folded once
-    apply(graph, *for_target, FOLDING, SIMPLIFY, CONTROL_FLOW, DILATION_FUSION)
+    apply(graph, *for_target, FOLDING, SIMPLIFY, SELECTIONS, CONTROL_FLOW, DILATION_FUSION)
     ops = {node.op for node in graph.walk()}
     if formulas := [rules for rules, signs in _FORMULAS if not ops.isdisjoint(signs)]:
         apply(graph, FOLDING, SIMPLIFY, *formulas)
@@ -46,5 +47,5 @@ def optimize(graph: Graph, *for_target: Rules) -> None:
     sink_transposes(graph)
     if "Loop" in ops:
         recover_recurrent_ops(graph)
-    apply(graph, *for_target, FOLDING, SIMPLIFY, LINEAR_FUSIONS, CONTROL_FLOW)
+    apply(graph, *for_target, FOLDING, SIMPLIFY, SELECTIONS, LINEAR_FUSIONS, CONTROL_FLOW)
     merge_duplicates(graph)

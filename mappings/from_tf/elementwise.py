@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import STRING, DType, is_complex, is_float, is_integer
 from graphferry.ir.errors import ShapeMismatch, Unsupported
@@ -114,12 +115,16 @@ def round_to_even(b: Builder, x: Value) -> Value:
 
 @from_tf("FloorDiv")
 def floor_divide(b: Builder, x: Value, y: Value) -> Value:
-    if x.dtype.kind == "u":
+    if x.dtype.kind == "u" or (_is_nonnegative(x) and _is_nonnegative(y)):
         return x / y
     if not is_integer(x.dtype) or _holds_sizes(x):
         return b.floor_divide(x, y)
     quotient = x / y  # corrected afterwards, as subtracting the remainder first can overflow
     return quotient - b.cast(~b.Equal(quotient * y + b.Mod(x, y), x), x.dtype)
+
+
+def _is_nonnegative(x: Value) -> bool:
+    return all(size is not None and dims.is_nonnegative(size) for size in x.sizes() or [None])
 
 
 def _holds_sizes(x: Value) -> bool:

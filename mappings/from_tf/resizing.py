@@ -48,16 +48,21 @@ def resize_nearest(b: Builder, images: Value, size: Value, *, align_corners: boo
 
 @from_tf("ResizeBicubic")
 def resize_bicubic(b: Builder, images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
+    offsets, fractions = np.arange(-1, 3), np.linspace(0, 1, CUBIC_TABLE_STEPS + 1)
+    distances = np.abs(offsets - fractions[:, None])
+    near, far = (np.polyval(piece, distances) for piece in _cubic_pieces(-0.5 if half_pixel_centers else -0.75))
+    table = b.constant(np.where(distances < 1, near, far).astype(FLOAT32))
+
     def taps(x: Value, axis: int) -> Taps:
         targets, step = _steps(b, x, size, axis, align_corners)
-        centres = b.Unsqueeze((targets + 0.5) * step - 0.5 if half_pixel_centers else targets * step, [1])
-        offsets, whole = b.constant([-1, 0, 1, 2], FLOAT32), b.Floor(centres)
-        distances = b.Abs(offsets - b.Round((centres - whole) * CUBIC_TABLE_STEPS) / CUBIC_TABLE_STEPS)
-        positions = whole + offsets
+        centres = (targets + 0.5) * step - 0.5 if half_pixel_centers else targets * step
+        whole = b.Floor(centres)
+        weights = b.Gather(table, b.cast(b.Round((centres - whole) * CUBIC_TABLE_STEPS), INT64))
+        positions = b.cast(b.Unsqueeze(whole, [1]), INT64) + offsets
         if not half_pixel_centers:
-            return positions, _cubic(-0.75)(b, distances)
-        is_inside = (positions >= 0) & (positions < length_of(b, x, axis))
-        return positions, _normalized(b, b.Where(is_inside, _cubic(-0.5)(b, distances), 0))
+            return positions, weights
+        weights = b.Where(b.Equal(_inside(b, x, axis, positions), positions), weights, 0)
+        return positions, weights / b.ReduceSum(weights, [1])  # the nearest tap is inside, so the sum is not small
 
     return _resample(b, images, taps)
 
@@ -128,10 +133,14 @@ def _resample(b: Builder, images: Value, taps: Callable[[Value, int], Taps]) -> 
     x = b.cast(ranked(b, images, 4), FLOAT32)
     for axis in (1, 2):
         positions, weights = taps(x, axis)
-        indices = b.Clip(b.cast(positions, INT64), 0, b.dim(x, axis) - 1)
+        indices = _inside(b, x, axis, b.cast(positions, INT64))
         terms = b.Gather(x, indices, axis=axis) * b.Unsqueeze(weights, list(range(2, 5 - axis)))
         x = b.ReduceSum(terms, [axis + 1], keepdims=0)
     return x
+
+
+def _inside(b: Builder, x: Value, axis: int, indices: Value) -> Value:
+    return b.Clip(indices, 0, b.dim(x, axis) - 1)
 
 
 def _normalized(b: Builder, weights: Value) -> Value:
@@ -139,13 +148,16 @@ def _normalized(b: Builder, weights: Value) -> Value:
     return b.Where(b.Abs(total) >= NEGLIGIBLE_WEIGHT, weights / total, 0)
 
 
-def _cubic(sharpness: float, blur: float = 0.0) -> Kernel:
+def _cubic_pieces(sharpness: float, blur: float = 0.0) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Mitchell and Netravali's family, with their B as `blur` and their C as `-sharpness`."""
     near = (2 - 1.5 * blur + sharpness, 2 * blur - 3 - sharpness, 0, 1 - blur / 3)
     far = (sharpness - blur / 6, blur - 5 * sharpness, 8 * sharpness - 2 * blur, 4 * blur / 3 - 4 * sharpness)
+    return near, far
 
+
+def _cubic(sharpness: float, blur: float = 0.0) -> Kernel:
     def weight(b: Builder, x: Value) -> Value:
-        inner, outer = (((x * c3 + c2) * x + c1) * x + c0 for c3, c2, c1, c0 in (near, far))
+        inner, outer = (((x * c3 + c2) * x + c1) * x + c0 for c3, c2, c1, c0 in _cubic_pieces(sharpness, blur))
         return b.Where(x < 1, inner, b.Where(x < 2, outer, 0))
 
     return weight

@@ -1,5 +1,6 @@
 """Slicing, splitting, reversing and rolling."""
 
+import itertools
 from typing import Any, NamedTuple
 
 from graphferry.ir.builder import END, Builder
@@ -150,6 +151,9 @@ def split_by_sizes(b: Builder, x: Value, sizes: Value, axis: Value, *, num_split
 def _split(b: Builder, x: Value, sizes: Value, axis: Value, count: int) -> list[Value]:
     if count == 1:
         return [x]
+    if x.symbolic is not None and x.rank == 1 and (lengths := sizes.ints()) and sum(lengths) == x.shape[0]:
+        ends = itertools.accumulate(lengths)  # slices of a shape keep their symbols
+        return [b.narrow(x, 0, end - length, end) for length, end in zip(lengths, ends, strict=True)]
     if axis.constant() is not None:
         return b.many("Split", x, sizes, axis=constant_axis(axis), outputs=count)
     starts, stops = b.CumSum(sizes, 0, exclusive=1), b.CumSum(sizes, 0)

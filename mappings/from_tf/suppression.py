@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from graphferry.ir.dtypes import FLOAT32, INT32, INT64
 from graphferry.ir.ops.matrix_steps import any_of
 from graphferry.ir.ops.windows import size_of, sizes_of
 from graphferry.ir.value import Value
@@ -13,6 +13,7 @@ from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.windows import ranked
 
 LOWEST_SCORE = float(np.finfo(FLOAT32).min)
+_BLANK = -1.0
 
 
 @from_tf("NonMaxSuppression")
@@ -85,27 +86,34 @@ def suppress_per_class(
     pad_per_class: bool,
     clip_boxes: bool,
 ) -> list[Value]:
-    boxes, scores = b.move_axis(ranked(b, boxes, 4), 2, 1), b.move_axis(ranked(b, scores, 3), 2, 1)
+    boxes, scores = ranked(b, boxes, 4), b.move_axis(ranked(b, scores, 3), 2, 1)
     batch, classes, count = b.dims(scores)
+    is_shared = boxes.shape[2] == 1
+    boxes = b.Squeeze(boxes, [2]) if is_shared else b.move_axis(boxes, 2, 1)
     most_per_class, most = b.cast(most_per_class, INT64), b.cast(most, INT64)
     most = b.Min(most, most_per_class * classes) if pad_per_class else most
-    is_kept = b.Flatten(_survivors(b, boxes, scores, most_per_class, iou, floor), axis=1)
-    kept = b.ReduceSum(b.cast(is_kept, INT64), [1])
-    # The slots that a class leaves empty take part in TensorFlow's ranking, with a score and a class of -1.
-    is_blank = b.arange(most) < b.Min(most_per_class, count) * classes - kept
-    ranking = b.Concat(b.Where(is_kept, b.Flatten(scores, axis=1), -np.inf), b.Where(is_blank, -1.0, -np.inf), axis=1)
-    best, at = b.many("TopK", ranking, [most], outputs=2)
-    is_valid, is_real = b.arange(most) < kept, at < classes * count
-    labels = b.Where(is_real, b.cast(at / b.Max(count, 1), FLOAT32), -1)
-    stored = b.dim(boxes, 1) * count
-    rows = b.Pad(b.reshape(boxes, [batch, stored, 4]), [0, 0, 0, 0, 1, 0])
-    at = b.Where(is_valid & is_real, b.Mod(at, b.Max(stored, 1)), stored)
+    survivors = b.Flatten(_surviving_scores(b, boxes, scores, most_per_class, iou, floor), axis=1)
+    if (lowest := floor.constant()) is not None and (lowest >= _BLANK).all():
+        best, at = b.many("TopK", b.Pad(survivors, [0, 0, 0, most], -np.inf), [most], outputs=2)
+        is_valid = is_real = best > -np.inf
+        labels = b.cast(at / b.Max(count, 1), FLOAT32)
+    else:
+        # The slots that a class leaves empty take part in TensorFlow's ranking, with a score and a class of -1.
+        kept = b.ReduceSum(b.cast(survivors > -np.inf, INT64), [1])
+        blanks = b.Where(b.arange(most) < b.Min(most_per_class, count) * classes - kept, _BLANK, -np.inf)
+        best, at = b.many("TopK", b.Concat(survivors, blanks, axis=1), [most], outputs=2)
+        is_valid = b.arange(most) < kept
+        is_real = is_valid & (at < classes * count)
+        labels = b.Where(is_real, b.cast(at / b.Max(count, 1), FLOAT32), _BLANK)
+    stored = count if is_shared else b.dim(boxes, 1) * count
+    rows = b.Pad(boxes if is_shared else b.reshape(boxes, [batch, stored, 4]), [0, 0, 0, 0, 1, 0])
+    at = b.Where(is_real, b.Mod(at, b.Max(stored, 1)), stored)
     chosen = b.GatherElements(rows, b.Expand(b.Unsqueeze(at, [2]), [1, 1, 4]), axis=1)
     return [
         b.Clip(chosen, 0, 1) if clip_boxes else chosen,
         b.Where(is_valid, best, 0),
         b.Where(is_valid, labels, 0),
-        b.cast(b.Min(b.Squeeze(kept, [1]), most), INT32),
+        b.ReduceSum(b.cast(is_valid, INT32), [1], keepdims=0),
     ]
 
 
@@ -114,17 +122,16 @@ def _select(b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, fl
     return b.NonMaxSuppression(b.cast(boxes, FLOAT32), b.cast(scores, FLOAT32), [most], iou, floor)
 
 
-def _survivors(b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, floor: Value) -> Value:
-    """A mask like `scores`, which is [batch, classes, count]. `boxes` has one set for all classes, or one for each."""
+def _surviving_scores(b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, floor: Value) -> Value:
+    """`scores` [batch, classes, count], with -inf for each suppressed box. `boxes` may have an axis of classes."""
     batch, classes, count = sizes_of(b, scores)
-    if boxes.shape[1] == 1:
-        boxes, grouped = b.Squeeze(boxes, [1]), scores
-    else:
+    grouped = scores
+    if boxes.rank == 4:
         boxes = b.reshape(b.Expand(boxes, [batch, classes, count, 4]), [batch * classes, count, 4])
         grouped = b.reshape(scores, [batch * classes, 1, count])
     selected = _select(b, boxes, grouped, most, iou, floor)
-    mask = b.ScatterND(b.full(b.Shape(grouped), False, BOOL), selected, b.full([b.dim(selected, 0)], True, BOOL))
-    return b.reshape(mask, [batch, classes, count])
+    survivors = b.ScatterND(b.full_like(grouped, -np.inf), selected, b.GatherND(grouped, selected))
+    return b.reshape(survivors, [batch, classes, count])
 
 
 def _counted(b: Builder, results: list[Value], length: Value | None) -> list[Value]:

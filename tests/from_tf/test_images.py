@@ -119,7 +119,7 @@ def test_combined_suppression(draw):
     batch, count, classes = draw.integer(1, 3), draw.integer(0, 9), draw.integer(1, 3)
     boxes = draw.tensor([batch, count, draw.choice([1, classes]), 4], low=-0.2, high=1.2)
     limits = [draw.operand(draw.integer(1, high)) for high in (6, 12)]
-    thresholds = floats(draw, draw.real(0, 0.4)), floats(draw, draw.choice([-np.inf, 0, 1]))
+    thresholds = floats(draw, draw.real(0, 0.4)), floats(draw, draw.choice([-np.inf, -1, 0, 1]))
     scores = draw.tensor([batch, count, classes])
     return draw.call(boxes, scores, *limits, *thresholds, pad_per_class=draw.flag(), clip_boxes=draw.flag())
 
