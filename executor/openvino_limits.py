@@ -4,22 +4,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.passes.legalize import legalize
+from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.types import TensorType
 
 REMEDY = "Choose another backend."
 _SATURATING = ("Slice", "Loop")  # a huge end or trip count means "no limit", and still does once it is clipped
-# The nodes on which OpenVINO 2026.5 fails ONNX's node tests.
+# The nodes that OpenVINO 2026.5 gets wrong.
 _MISCOMPUTED: dict[str, Callable[[Node], object]] = {
-    "Attention": lambda node: True,  # a row that is all masked gives NaN
     "BitShift": lambda node: node.output.dtype.kind == "i",
     "DFT": lambda node: True,  # it ignores the axis input, and adds an axis to a one-sided result
     "DynamicQuantizeLinear": lambda node: True,
-    "LSTM": lambda node: node.optional_input(7),  # it ignores peepholes
+    "GRU": lambda node: node.optional_input(4),  # it ignores the lengths of sequences
+    "LSTM": lambda node: node.optional_input(4) or node.optional_input(7),  # and peepholes
+    "RNN": lambda node: node.optional_input(4),
     "Resize": lambda node: (
         node.attrs["antialias"] or node.attrs["exclude_outside"] or node.attrs["keep_aspect_ratio_policy"] != "stretch"
     ),
@@ -29,22 +30,27 @@ _MISCOMPUTED: dict[str, Callable[[Node], object]] = {
 }
 
 
+def check_types(graph: Graph) -> None:
+    for value in (*graph.inputs, *graph.outputs):
+        if not isinstance(value.type, TensorType) or value.dtype.kind not in "biufc" or value.dtype.isbuiltin != 1:
+            raise Unsupported(f"OpenVINO cannot take or give {value.name!r}, which is {value.type}", remedy=REMEDY)
+    for node in (*graph.walk(), graph.sink):
+        for value in (x for x in (*node.inputs, *node.outputs) if x and isinstance(x.type, TensorType)):
+            if value.dtype in (np.float64, np.complex128):
+                raise Unsupported("OpenVINO computes float64 in float32", node=node.origin and str(node), remedy=REMEDY)
+
+
 def fit_to_openvino(graph: Graph) -> None:
     """Rewrite `graph`, which holds no complex values, in place; or refuse it."""
-    for value in (*graph.inputs, *graph.outputs):
-        if not isinstance(value.type, TensorType) or value.dtype.kind not in "biuf" or value.dtype.isbuiltin != 1:
-            raise Unsupported(f"OpenVINO cannot take or give {value.name!r}, which is {value.type}", remedy=REMEDY)
+    optimize(graph)  # now, as it may bring such nodes back
     try:
         legalize(graph, lambda node: node.op not in _MISCOMPUTED or not _MISCOMPUTED[node.op](node), "OpenVINO")
     except Unsupported as error:
         error.remedy = REMEDY
         raise
-    for node in graph.walk():
-        for value in (x for x in (*node.inputs, *node.outputs) if x and isinstance(x.type, TensorType)):
-            if value.dtype == dtypes.FLOAT64:
-                raise Unsupported("OpenVINO computes float64 in float32", node=str(node), remedy=REMEDY)
-            is_integer = value.is_literal and value.dtype.kind in "iu"
-            if is_integer and node.op not in _SATURATING and exceeds_int32(value.require_constant("a constant")):
+    for node in (node for node in graph.walk() if node.op not in _SATURATING):
+        for value in (x for x in node.inputs if x and x.is_literal and x.dtype.kind in "iu"):
+            if exceeds_int32(value.require_constant("a constant")):
                 raise Unsupported("OpenVINO computes integers in 32 bits", node=str(node), remedy=REMEDY)
 
 

@@ -37,7 +37,7 @@ def import_openvino() -> ModuleType:
 
 class OpenVinoSession:
     def __init__(self, model: Path, device: str = CPU, is_strict: bool = False) -> None:
-        """`is_strict` refuses what OpenVINO would compute in a narrower type."""
+        """`is_strict` refuses what OpenVINO would compute in a narrower type, and has TopK order ties as ONNX does."""
         openvino = import_openvino()
         self._core, self._is_strict = openvino.Core(), is_strict
         chosen, is_helped = choose_with_helper(device, self._core.available_devices, "OpenVINO")
@@ -45,10 +45,13 @@ class OpenVinoSession:
         self.runtime = labelled(f"OpenVINO {openvino.__version__.partition('-')[0]}", chosen, is_helped)
         self.inputs, self.outputs = _interface(model)
         self._model = self._core.read_model(model)
-        if is_strict and any(_has_type(op.outputs(), "f64") for op in self._model.get_ops()):
-            raise Unsupported("the model needs float64, which OpenVINO computes in float32", remedy=REMEDY)
+        if is_strict and any(map(_widens_integers, self._model.get_ops())):
+            raise Unsupported("its integers need float64, which OpenVINO computes in float32", remedy=REMEDY)
         if any(_has_type(ports, "string", "bf16") for ports in (self._model.inputs, self._model.outputs)):
             raise Unsupported("OpenVINO cannot take or give strings or bfloat16", remedy=REMEDY)
+        for op in self._model.get_ops() if is_strict else ():
+            if op.get_type_name() == "TopK" and op.get_attributes()["sort"] == "value":
+                op.set_attribute("stable", True)
         self._compiled = self._core.compile_model(self._model, self._device, _AS_WRITTEN)
         self._threads = threading.local()  # a request serves one call at a time
 
@@ -78,6 +81,15 @@ def _interface(model: Path) -> tuple[list[str], list[str]]:
     graph = onnx.ModelProto.FromString(model.read_bytes()).graph
     weights = {tensor.name for tensor in graph.initializer}
     return [x.name for x in graph.input if x.name not in weights], [x.name for x in graph.output]
+
+
+def _widens_integers(op: Any) -> bool:
+    """ONNX files compute some integer ops in float64, which holds them exactly."""
+    return (
+        op.get_type_name() == "Convert"
+        and _has_type(op.outputs(), "f64")
+        and _has_type(op.inputs(), "i32", "u32", "i64", "u64")
+    )
 
 
 def _has_type(ports: Sequence[Any], *names: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphferry.executor.backends import Compiled, Compiler
-from graphferry.executor.openvino_limits import fit_to_openvino
+from graphferry.executor.openvino_limits import check_types, fit_to_openvino
 from graphferry.executor.openvino_session import OpenVinoSession
 from graphferry.executor.pairs import from_pairs, to_pairs
 from graphferry.executor.sessions import OnnxRuntimeSession, Session, TensorFlowSession
@@ -29,6 +29,7 @@ def _onnxruntime(graph: Graph, device: str) -> Compiled:
 
 
 def _openvino(graph: Graph, device: str) -> Compiled:
+    check_types(graph)
     return _through_onnx(graph, "OpenVINO", lambda path: OpenVinoSession(path, device, is_strict=True), fit_to_openvino)
 
 
@@ -53,7 +54,7 @@ def _through_onnx(
     lower_complex(graph)
     if fit is not None:
         fit(graph)
-    compiled = _load(graph, runtime, "model.onnx", open_session)
+    compiled = _load(graph, runtime, "model.onnx", open_session, optimizes=fit is None)
 
     def call(feeds: dict[str, Any]) -> dict[str, Any]:
         results = dict(compiled(feeds | {name: to_pairs(feeds[name]) for name in fed}))
@@ -62,12 +63,14 @@ def _through_onnx(
     return call
 
 
-def _load(graph: Graph, runtime: str, file: str, open_session: Callable[[Path], Session]) -> Compiled:
+def _load(
+    graph: Graph, runtime: str, file: str, open_session: Callable[[Path], Session], *, optimizes: bool = True
+) -> Compiled:
     inputs, outputs = _renamed(graph.inputs, "input"), _renamed(graph.outputs, "output")
     graph.notes.clear()
     # Once loaded, the file can go, even where the runtime has mapped it into memory.
     with tempfile.TemporaryDirectory(prefix="graphferry-", ignore_cleanup_errors=True) as folder:
-        written = write(graph, Path(folder, file))
+        written = write(graph, Path(folder, file), optimize=optimizes)
         remedy = "Choose another backend, or give this one a kernel for the op: see docs/plugins.md."
         with _reported(Unsupported, f"{runtime} cannot load the model", remedy):
             session = open_session(Path(folder, file))

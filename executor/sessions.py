@@ -132,10 +132,10 @@ class TensorFlowSession:
             offered = [x.name.removeprefix("/physical_device:") for x in tensorflow.config.list_physical_devices()]
             chosen_device, is_helped = choose_with_helper(device, offered, "TensorFlow")
             self.runtime, place = labelled(self.runtime, chosen_device, is_helped), f"/device:{chosen_device}"
-            config.allow_soft_placement = is_helped
             if is_cpu(chosen_device):
                 config.device_count["GPU"] = 0
             else:
+                config.allow_soft_placement = is_helped
                 tensorflow.config.experimental.enable_tensor_float_32_execution(False)
         self.session = tf.Session(graph=tf.Graph(), config=config)
         with self.session.graph.as_default(), tf.device(place):

@@ -138,6 +138,24 @@ def test_a_transform_takes_the_axis_that_it_is_given(backend):
     assert_gives(graph, {"x": signal}, backend, {"y": np.stack([spectrum.real, spectrum.imag], -1)})
 
 
+@every_backend
+def test_ties_keep_their_order(backend):
+    x = np.random.default_rng(3).integers(0, 2, (40, 3), "i")
+    graph = graph_of(lambda b, x: {"order": b.many("TopK", x, b.Shape(x, end=1), axis=0)[1]}, x=("i", ["n", 3]))
+    assert_gives(graph, {"x": x}, backend, {"order": np.argsort(-x, 0, kind="stable")})
+
+
+@pytest.mark.parametrize("backend", ["numpy", "openvino", "tensorflow"])
+def test_a_recurrence_stops_at_each_length(backend):
+    def build(b, x, lengths):
+        weights = np.random.default_rng(4).standard_normal((2, 2, 16, 4)).astype("f")
+        return {"y": b.LSTM(x, *weights, None, lengths, hidden_size=4, direction="bidirectional")}
+
+    graph = graph_of(build, x=("f", ["t", "n", 4]), lengths=("i", ["n"]))
+    feeds = {"x": np.stack([X, -X], 1), "lengths": [3, 1]}
+    assert_gives(graph, feeds, backend, graphferry.run(graph, feeds, backend="onnxruntime"))
+
+
 def test_openvino_refuses_what_it_miscomputes():
     graph = graph_of(lambda b, x: {"y": b.Unique(x, sorted=0)}, x=("f", [4]))
     with pytest.raises(graphferry.Error, match=r"(?s)Unique.*another backend"):
@@ -154,7 +172,7 @@ def test_a_failure_is_an_error_of_ours(backend):
 @pytest.mark.parametrize("backend", RUNTIMES)
 def test_threads_share_one_conversion_that_leaves_no_files(backend, monkeypatch, tmp_path):
     writes, write = [], runtimes.write
-    monkeypatch.setattr(runtimes, "write", lambda graph, path: writes.append(path) or write(graph, path))
+    monkeypatch.setattr(runtimes, "write", lambda graph, path, **how: writes.append(path) or write(graph, path, **how))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     graph, feeds = doubling(), [X[: 1 + index % 3] * index for index in range(40)]
     with ThreadPoolExecutor(4) as pool:
