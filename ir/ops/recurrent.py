@@ -19,7 +19,7 @@ from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import Shape, Type
 from graphferry.ir.value import Value
 
-_IS_BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+IS_BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _OPTIONAL_INPUTS = 5  # biases, lengths, two initial states and peepholes
 
 
@@ -31,9 +31,9 @@ def _rank_three(x: Value) -> Shape:
 
 
 def _types(family: Family, x: Value, w: Value, r: Value, attrs: dict[str, Any]) -> list[Type]:
-    if attrs["direction"] not in _IS_BACKWARD:
-        raise InvalidModel(f"direction must be one of {', '.join(_IS_BACKWARD)}, but is {attrs['direction']!r}")
-    directions = len(_IS_BACKWARD[attrs["direction"]])
+    if attrs["direction"] not in IS_BACKWARD:
+        raise InvalidModel(f"direction must be one of {', '.join(IS_BACKWARD)}, but is {attrs['direction']!r}")
+    directions = len(IS_BACKWARD[attrs["direction"]])
     activations_of(family, attrs, directions - 1)
     (first, second, features), weights, recurrence = map(_rank_three, (x, w, r))
     hidden = dims.agree(attrs.get("hidden_size", recurrence[2]), recurrence[2], "hidden_size and the size of R")
@@ -71,7 +71,7 @@ def _compute(family: Family, x: Array, w: Array, r: Array, *optional: Array | No
     def clip(x: Array) -> Array:
         return x if limit is None else x.clip(-limit, limit)
 
-    for index, is_backward in enumerate(_IS_BACKWARD[attrs["direction"]]):
+    for index, is_backward in enumerate(IS_BACKWARD[attrs["direction"]]):
         bias, late_bias = (0, None) if biases is None else _biases(biases[index], _split_array, np.concatenate, attrs)
         projected = (x.reshape(steps * batch, features) @ w[index].T + bias).reshape(steps, batch, w.shape[1])
         looks = [] if peepholes is None else _split_array(peepholes[index], 3)
@@ -93,7 +93,7 @@ def _compute(family: Family, x: Array, w: Array, r: Array, *optional: Array | No
     return (y.transpose(2, 0, 1, 3), *final.swapaxes(1, 2)) if layout else (y, *final)
 
 
-def _sweep(
+def sweep(
     b: Builder, step: Step, projected: Value, initial: list[Value], lengths: Value | None, is_backward: bool
 ) -> list[Value]:
     """The hidden state at each time, then the final state."""
@@ -145,9 +145,9 @@ def _build(
         activations = list(map(bound, activations_of(family, attrs, index)))
         step = family.step(Cell(b.Transpose(own(r), perm=[1, 0]), late_bias, looks, activations, clip, split, attrs))
         state = [zeros if given is None else own(given, layout) for given in initial[: family.states]]
-        return _sweep(b, step, projected, state, lengths, is_backward)
+        return sweep(b, step, projected, state, lengths, is_backward)
 
-    ys, *finals = zip(*(direction(*each) for each in enumerate(_IS_BACKWARD[attrs["direction"]])), strict=True)
+    ys, *finals = zip(*(direction(*each) for each in enumerate(IS_BACKWARD[attrs["direction"]])), strict=True)
     y = b.Transpose(b.stack(ys, 1), perm=[2, 0, 1, 3]) if layout else b.stack(ys, 1)
     return [b.cast(result, x.dtype) for result in (y, *(b.stack(states, layout) for states in finals))]
 

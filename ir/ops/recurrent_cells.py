@@ -1,5 +1,6 @@
 """One time step of RNN, GRU and LSTM. The steps use operators alone, so they take arrays and values alike."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -73,12 +74,12 @@ def gru_step(cell: Cell) -> Step:
     return step
 
 
-def lstm_step(cell: Cell) -> Step:
+def lstm_step(cell: Cell, product: Callable[[Any, Any], Any] = operator.matmul) -> Step:
     def gate(index: int, x: Any, c: Any) -> Any:
         return cell.activate(0, x + cell.peepholes[index] * c if cell.peepholes else x)
 
     def step(x: Any, h: Any, c: Any) -> list[Any]:
-        admit, emit, forget, candidate = cell.split(x + h @ cell.recurrence, 4)
+        admit, emit, forget, candidate = cell.split(x + product(h, cell.recurrence), 4)
         admit = gate(0, admit, c)
         forget = 1 - admit if cell.attrs["input_forget"] else gate(2, forget, c)
         c = forget * c + admit * cell.activate(1, candidate)

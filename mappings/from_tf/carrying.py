@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphferry.ir.builder import Builder
@@ -11,7 +11,7 @@ from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.list_elements import Elements, Size, zeros
-from graphferry.mappings.from_tf.list_forms import Pooled, TensorList
+from graphferry.mappings.from_tf.list_forms import Pooled, TensorList, blank
 from graphferry.mappings.from_tf.resources import Variable
 
 
@@ -31,6 +31,20 @@ class Lost:
 
     def refusal(self) -> Unsupported:
         return Unsupported(self.reason)
+
+
+@dataclass(frozen=True)
+class VariantList(Lost):
+    """A new list of variants. It is of use only if ragged tensors are put in it."""
+
+    size: Value
+
+
+@dataclass(frozen=True, eq=False)
+class RaggedList:
+    """A list of ragged tensors: one list for each of their pieces."""
+
+    columns: Sequence[TensorList]
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,18 @@ class _List(Layout):
 
 
 @dataclass(frozen=True)
+class _Ragged(Layout):
+    columns: tuple[_List, ...]
+
+    def parts(self, b: Builder, x: RaggedList | VariantList) -> list[Value]:
+        lists = x.columns if isinstance(x, RaggedList) else [blank(each.elements, x.size) for each in self.columns]
+        return [part for layout, column in zip(self.columns, lists, strict=True) for part in layout.parts(b, column)]
+
+    def rebuild(self, parts: Iterator[Value]) -> RaggedList:
+        return RaggedList([layout.rebuild(parts) for layout in self.columns])
+
+
+@dataclass(frozen=True)
 class _Optional(Layout):
     stand_ins: tuple[tuple[DType, tuple[int, ...]], ...]  # for the values of an empty one
 
@@ -94,6 +120,9 @@ def layout_for(alternatives: Sequence[Any]) -> Layout:
         return _list_layout(alternatives)
     if all(isinstance(x, Maybe) for x in alternatives):
         return _optional_layout([x.values for x in alternatives if x.values is not None])
+    ragged = [x.columns for x in alternatives if isinstance(x, RaggedList)]
+    if ragged and all(isinstance(x, RaggedList | VariantList) for x in alternatives):
+        return _Ragged(tuple(replace(_list_layout(lists), has_gaps=True) for lists in zip(*ragged, strict=True)))
     lost = [x for x in alternatives if isinstance(x, Lost)]
     return _Always(lost[0] if lost else Lost("which handle or list this is depends on the path that the model takes"))
 
@@ -103,7 +132,7 @@ def as_read(x: Any) -> Any:
     return x.value if isinstance(x, Variable) and x.is_ref else x
 
 
-def _list_layout(lists: Sequence[TensorList]) -> Layout:
+def _list_layout(lists: Sequence[TensorList]) -> _List:
     shapes = [x.elements.shape for x in lists if x.elements.shape is not None]
     dtype, has_gaps = lists[0].elements.dtype, any(x.has_gaps for x in lists)
     if len(shapes) < len(lists) or len({*map(len, shapes)}) > 1:

@@ -30,7 +30,18 @@ def convolution(
     layout = Layout.parse(data_format)
     x, filter = layout.to_channels_first(b, x), ranked(b, filter, layout.rank)
     window = layout.window(sizes_of(b, filter)[:-2], strides, padding, dilations, explicit_paddings)
+    if "Depthwise" in op and not any(isinstance(dim, int) for dim in (x.shape[1], filter.shape[2])):
+        return _depthwise_on_any_channels(b, x, filter, window, layout)
     return layout.from_channels_first(b, _convolve(b, x, *_weights(b, op, filter, x.shape[1]), window))
+
+
+def _depthwise_on_any_channels(b: Builder, x: Value, filter: Value, window: Window, layout: Layout) -> Value:
+    """Conv has a fixed number of groups, so each channel's patches are multiplied with its filters instead."""
+    patches = window.patches(b, x)
+    (batch, channels, height, width, rows, columns), multiplier = sizes_of(b, patches), sizes_of(b, filter)[3]
+    filters = b.reshape(b.Transpose(filter, perm=[2, 3, 0, 1]), [channels, multiplier, rows * columns])
+    y = filters @ b.move_axis(b.reshape(patches, [batch, channels, height * width, rows * columns]), 2, 3)
+    return layout.from_channels_first(b, b.reshape(y, [batch, channels * multiplier, height, width]))
 
 
 @from_tf("Conv", ignores=("groups",))  # the filter's shape says the same

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphferry.ir import dims
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import STRING, DType, is_complex, is_float, is_integer
+from graphferry.ir.dtypes import FLOAT32, FLOAT64, STRING, DType, is_complex, is_float, is_integer
 from graphferry.ir.errors import ShapeMismatch, Unsupported
 from graphferry.ir.types import broadcast_shapes
 from graphferry.ir.value import Value
@@ -16,7 +16,7 @@ from graphferry.mappings.from_tf.registry import from_tf
 SAME_NAME = (
     *("Abs", "Neg", "Sign", "Ceil", "Floor", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "Sigmoid", "IsInf"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
-    *("Sub", "Mul", "Div", "Pow", "Less", "Greater"),
+    *("Sub", "Mul", "Pow", "Less", "Greater"),
     *("Atan2", "Erfc", "Erfinv", "Ndtri", "Dawsn", "Expint", "Spence", "FresnelSin", "FresnelCos"),
     *("Lgamma", "Digamma", "Polygamma", "Zeta", "Igamma", "Igammac", "Betainc"),
     *(f"Bessel{kind}" for kind in ("I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1")),
@@ -30,7 +30,6 @@ RENAMED = {
     "LogicalOr": "Or",
     "Maximum": "Max",
     "Minimum": "Min",
-    "RealDiv": "Div",
     "SelectV2": "Where",
 }
 FORMULAS: dict[str, Callable[..., Value]] = {
@@ -90,6 +89,13 @@ def gradient(b: Builder, y: Value, upstream: Value, *, op: str) -> Value:
 @from_tf("Add", "AddV2")
 def add(b: Builder, x: Value, y: Value) -> Value:
     return b.StringConcat(x, y) if x.dtype == STRING else x + y
+
+
+@from_tf("Div", "RealDiv")
+def divide(b: Builder, x: Value, y: Value) -> Value:
+    """TensorFlow multiplies by a constant's reciprocal. The last bit counts where a size is rounded from the result."""
+    by_number = x.tensor is None and y.tensor is not None and y.tensor.size == 1
+    return x * b.Reciprocal(y) if by_number and x.dtype in (FLOAT32, FLOAT64) else x / y
 
 
 @from_tf("AddN", "AccumulateNV2", ignores=["shape"])

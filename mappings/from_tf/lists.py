@@ -7,7 +7,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT32, INT64, DType
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.carrying import Lost
+from graphferry.mappings.from_tf.carrying import Lost, RaggedList, VariantList
 from graphferry.mappings.from_tf.list_elements import Elements, PartialShape, are_equal, partial_shape
 from graphferry.mappings.from_tf.list_forms import (
     MOST_UNROLLED,
@@ -19,9 +19,8 @@ from graphferry.mappings.from_tf.list_forms import (
     counted,
     listed,
 )
+from graphferry.mappings.from_tf.packed_ragged import Packed
 from graphferry.mappings.from_tf.registry import from_tf
-
-_NESTED = Lost("a list can hold tensors, but not lists, optionals or handles")
 
 
 def as_list(x: Any) -> TensorList:
@@ -87,13 +86,13 @@ def empty(b: Builder, shape: Value, _: Value, *, element_dtype: DType) -> Tensor
 @from_tf("TensorListReserve")
 def reserve(b: Builder, shape: Value, count: Value, *, element_dtype: DType) -> TensorList | Lost:
     if element_dtype.names:
-        return _NESTED
+        return VariantList("a list can hold tensors, but not lists, optionals or handles", scalar(b, count))
     return blank(Elements(element_dtype, partial_shape(b, shape)), scalar(b, count))
 
 
 @from_tf("TensorListFromTensor")
-def from_tensor(b: Builder, x: Value, shape: Value) -> TensorList:
-    return Stacked(Elements(x.dtype, _hint(b, shape)), False, x)
+def from_tensor(b: Builder, x: Value | Packed, shape: Value) -> TensorList | Packed:
+    return x if isinstance(x, Packed) else Stacked(Elements(x.dtype, _hint(b, shape)), False, x)
 
 
 @from_tf("TensorListSplit")
@@ -113,11 +112,21 @@ def scatter_into(b: Builder, target: Any, items: Value, indices: Value) -> Tenso
 
 
 @from_tf("TensorListSetItem")
-def set_item(b: Builder, target: Any, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool) -> Any:
+def set_item(b: Builder, target: Any, index: Value, item: Any, *, resize_if_index_out_of_bounds: bool) -> Any:
+    if isinstance(item, Packed) and isinstance(target, RaggedList | VariantList) and not item.is_batched:
+        return _set_ragged(b, target, scalar(b, index), item.pieces(b), grows=resize_if_index_out_of_bounds)
     if isinstance(target, Lost):
         return target
     _check_dtype(as_list(target), item)
     return target.set(b, scalar(b, index), item, grows=resize_if_index_out_of_bounds)
+
+
+def _set_ragged(b: Builder, target: RaggedList | VariantList, at: Value, pieces: list[Value], *, grows: bool) -> Any:
+    if isinstance(target, VariantList):
+        shapes = [(None, *(dim if isinstance(dim, int) else None for dim in x.shape[1:])) for x in pieces]
+        each = [Elements(x.dtype, shape) for x, shape in zip(pieces, shapes, strict=True)]
+        target = RaggedList([blank(elements, target.size) for elements in each])
+    return RaggedList([column.set(b, at, x, grows=grows) for column, x in zip(target.columns, pieces, strict=True)])
 
 
 @from_tf("TensorListPushBack")
@@ -161,7 +170,9 @@ def element_shape(b: Builder, source: Any, *, shape_type: DType) -> Value:
 
 
 @from_tf("TensorListGetItem")
-def get_item(b: Builder, source: Any, index: Value, shape: Value) -> Value:
+def get_item(b: Builder, source: Any, index: Value, shape: Value) -> Value | Packed:
+    if isinstance(source, Packed):
+        return source.row(b, scalar(b, index))
     return told(b, source, _hint(b, shape)).get(b, scalar(b, index))
 
 
@@ -171,7 +182,9 @@ def gather(b: Builder, source: Any, indices: Value, shape: Value) -> Value:
 
 
 @from_tf("TensorListStack", ignores=["num_elements"])
-def stack(b: Builder, source: Any, shape: Value) -> Value:
+def stack(b: Builder, source: Any, shape: Value) -> Value | Packed:
+    if isinstance(source, RaggedList):
+        return Packed.of_rows(b, [column.concat(b) for column in source.columns])
     return told(b, source, _hint(b, shape)).stack(b)
 
 

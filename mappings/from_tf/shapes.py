@@ -9,6 +9,7 @@ from graphferry.ir.types import Ints, axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.axes import constant_axis, scalar
 from graphferry.mappings.from_tf.elementwise import conjugate
+from graphferry.mappings.from_tf.packed_ragged import Packed
 from graphferry.mappings.from_tf.registry import from_tf
 
 
@@ -25,7 +26,9 @@ def strides_of(b: Builder, shape: Value) -> Value:
 
 
 @from_tf("Shape", "Size")
-def shape_or_size(b: Builder, x: Value, *, op: str, out_type: DType) -> Value:
+def shape_or_size(b: Builder, x: Value | Packed, *, op: str, out_type: DType) -> Value:
+    if isinstance(x, Packed):
+        return b.cast(x.shape(b) if op == "Shape" else b.ReduceProd(x.shape(b), keepdims=0), out_type)
     return b.cast(b.emit(op, [x])[0], out_type)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT64, STRING
-from graphferry.ir.errors import Unsupported
 from graphferry.ir.types import Ints, axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.registry import upgrade
@@ -132,7 +131,8 @@ def resize(b: Builder, x: Value, *operands: Value | None, op: str, outputs: int,
     if attrs["coordinate_transformation_mode"] != "tf_half_pixel_for_nn":
         return b.Resize(x, roi, scales, sizes, **attrs)
     if attrs["mode"] != "nearest" or attrs["nearest_mode"] != "floor":
-        raise Unsupported("tf_half_pixel_for_nn is supported only with the mode 'nearest', rounding by 'floor'")
+        later = {"antialias": 0, "keep_aspect_ratio_policy": "stretch"}
+        return b.decompose(op, [x, roi, scales, sizes], later | attrs, 1)[0]  # no later opset has these coordinates
     # floor(p) is p - 0.5 rounded with halves going up.
     same = {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
     return b.Resize(x, roi, scales, sizes, **attrs | same)

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT64, is_integer
 from graphferry.ir.graph import Node
 from graphferry.ir.value import Value
@@ -35,6 +37,8 @@ BINARY = {
     "Sum": "AddV2",
     "Xor": "NotEqual",
 }
+_ROUNDINGS = {"Ceil", "Floor", "Round", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_STEPS = {"Add", "Sub", "Mul", "Div", "Neg", "Min", "Max", "Clip", "Cast", "Concat", "Reshape", "Unsqueeze"}
 
 
 def _unary(op: str) -> Callable[..., TfTensor]:
@@ -89,8 +93,23 @@ def is_inf(t: TfBuilder, x: Value) -> TfTensor:
 
 
 @to_tf("Div")
-def divide(t: TfBuilder, x: Value, y: Value) -> TfTensor:
-    return (t.TruncateDiv if is_integer(x.dtype) else t.RealDiv)(*aligned(t, x, y))
+def divide(t: TfBuilder, x: Value, y: Value, *, node: Node) -> TfTensor:
+    """TensorFlow turns RealDiv by a constant into a product with its reciprocal, which makes floor(41 / 41) zero."""
+    if is_integer(x.dtype):
+        return t.TruncateDiv(*aligned(t, x, y))
+    divisor = y.constant() if _is_rounded(node.output) else None
+    is_at_risk = divisor is not None and divisor.all() and (abs(np.frexp(divisor)[0]) != 0.5).any()
+    return (t.DivNoNan if is_at_risk else t.RealDiv)(*aligned(t, x, y))
+
+
+def _is_rounded(x: Value, steps: int = 5) -> bool:
+    """Whether a few steps of arithmetic lead from `x` to an op in which its last bit can change the result."""
+    return any(
+        user.op in _ROUNDINGS
+        or (user.op == "Cast" and is_integer(user.output.dtype))
+        or (steps > 1 and user.op in _STEPS and _is_rounded(user.output, steps - 1))
+        for user in x.users
+    )
 
 
 @to_tf("Mod")

@@ -51,6 +51,19 @@ def grouped(tokens, lengths, held, *rest, packed=False, **keywords):
     return ms("GroupQueryAttention", *fresh, *past, *sizes, *rest, num_heads=4, kv_num_heads=2, outputs=3, **keywords)
 
 
+def quantized_lstm(ways, columns=(), lengths=None, **attrs):
+    matrices = [Fixed(integers(-63, 64, ways, rows, 8, dtype="b")) for rows in (3, 2)]
+    scale, zero = Fixed(abs(normal(ways, *columns)) / 50), Fixed(np.zeros((ways, *columns), "b"))
+    rest = Fixed(normal(ways, 16)), lengths, normal(ways, 2, 2), None, Fixed(normal(ways, 6))
+    operands = normal(4, 2, 3), *matrices, *rest, scale, zero, scale, zero
+    return ms("DynamicQuantizeLSTM", *operands, hidden_size=2, outputs=3, **attrs)
+
+
+def tokenizer(texts, mincharnum=1, **attrs):
+    return ms("Tokenizer", np.array(texts, object), mark=0, pad_value="#", mincharnum=mincharnum, dynamic=1, **attrs)
+
+
+TEXTS = ["the cat, a  dog", "", "né;b_2 x"]
 X, IMAGE, GAMMA, BETA = normal(2, 3, 8), normal(1, 2, 5, 6), Fixed(normal(8)), Fixed(normal(8))
 TURNS, HALF_TURNS = ([Fixed(normal(12, width)) for _ in "cs"] for width in (8, 4))
 KEPT = np.int32([[1, 1, 0], [1, 1, 1]])
@@ -58,6 +71,13 @@ TABLES = [Fixed(normal(rows, 8)) for rows in (9, 5, 2)]
 NIBBLES = integers(-8, 8, 5, 32).astype(ml_dtypes.int4)
 
 EXACT = [
+    quantized_lstm(1, direction="forward", clip=0.8),
+    quantized_lstm(2, [8], direction="bidirectional"),
+    quantized_lstm(1, direction="reverse", lengths=np.int32([4, 4]), input_forget=1),
+    tokenizer(TEXTS, tokenexp="[a-zA-Z0-9_]+"),
+    tokenizer([TEXTS, TEXTS[::-1]], 2, separators=[" ", "[,;]"]),
+    tokenizer(TEXTS, separators=[""]),
+    tokenizer(["", " "], separators=[" "]),
     ms("Gelu", X),
     ms("BiasGelu", X, BETA),
     ms("FastGelu", X),
@@ -194,6 +214,11 @@ def test_written_weights_keep_their_accuracy_level_under_onnx_runtimes_optimiser
     graphferry.export_graph(graphferry.import_graph(model), tmp_path / "standard.onnx")
     optimised = onnxruntime.InferenceSession(tmp_path / "standard.onnx")
     assert_same(optimised.run(None, feeds), in_runtime(model, feeds), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("pattern", [r"\b\w\w+\b", ".", r"(\w)\S*"])
+def test_tokens_of_any_pattern(pattern):
+    assert_like_runtime(*tokenizer(TEXTS, tokenexp=pattern).values)
 
 
 def test_packed_weights_stay_quantised():

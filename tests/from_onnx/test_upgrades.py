@@ -67,6 +67,16 @@ CASES = [
         coordinate_transformation_mode="tf_half_pixel_for_nn",
         nearest_mode="floor",
     ),
+    *(
+        case(
+            "Resize",
+            *(IMAGE, NOTHING, Fixed([1, 1, 2, 1.5], "f")),
+            opset=11,
+            coordinate_transformation_mode="tf_half_pixel_for_nn",
+            mode=mode,
+        )
+        for mode in ("nearest", "linear", "cubic")
+    ),
     case("RoiAlign", IMAGE, np.float32([[0.5, 1, 4, 3.5]]), np.int64([0]), opset=10, output_height=2, output_width=3),
     *(
         case("GridSample", IMAGE, normal(1, 2, 3, 2), opset=16, mode=mode)

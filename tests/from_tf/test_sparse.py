@@ -184,3 +184,16 @@ def test_ragged_to_dense(draw):
     shape = draw.choice([-1, [draw.choice([-1, -1, 1, 2, 5]) for _ in range(len(nested) + 1)] + element])
     values, default = draw.tensor([count, *element], dtype), draw.tensor(draw.broadcastable(element), dtype)
     return draw.call(draw.operand(shape, "int64"), values, default, [draw.input(x, "int64") for x in partitions], kinds)
+
+
+@case("RaggedTensorToVariant", "RaggedTensorFromVariant")
+def test_map_over_rows(draw):
+    nested, count = ragged(draw, draw.integer(1, 3))
+    if len(nested[0]) == 1:
+        raise ValueError("with no rows, TensorFlow forgets the shape of the values")
+    values = draw.input(draw.array([count, 2], draw.choice(SUMMED)), static=[1])
+    x = tf.RaggedTensor.from_nested_row_splits(values, [draw.input(each, "int64") for each in nested], validate=False)
+    if draw.flag():
+        return tf.map_fn(tf.reduce_sum, x, fn_output_signature=x.dtype)
+    row = tf.RaggedTensorSpec(x.shape[1:], x.dtype, x.ragged_rank - 1)
+    return tf.map_fn(lambda each: each[1:] * 2, x, fn_output_signature=row)

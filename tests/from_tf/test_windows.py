@@ -74,6 +74,12 @@ def test_convolution(draw):
     return draw.call(activations(draw, geometry, x, dtype), weights, **geometry.attrs)
 
 
+@case("DepthwiseConv2dNative")
+def test_depthwise_convolution_on_any_number_of_channels(draw):
+    geometry, x, filter, _ = convolution(draw)
+    return draw.call(draw.tensor(x), draw.tensor(filter), **geometry.attrs)
+
+
 @case("Conv")
 def test_convolution_of_any_rank(draw):
     geometry, x, filter, _ = convolution(draw, draw.integer(2, 3))
