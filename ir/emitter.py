@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Token
 from typing import Any, NamedTuple, Self
 
@@ -29,6 +28,29 @@ class _Scope(NamedTuple):
     stand_ins: dict[Value, Value]  # by the value of the enclosing graph that each stands for
 
 
+class _Attribution:
+    """A class, as every pass enters one for every node, and `contextmanager` takes three times as long."""
+
+    __slots__ = ("emitter", "origin", "outer")
+
+    def __init__(self, emitter: Emitter, origin: Origin | None) -> None:
+        self.emitter, self.origin = emitter, origin
+
+    def __enter__(self) -> None:
+        self.outer, self.emitter.origin = self.emitter.origin, self.origin
+
+    def __exit__(self, _kind: object, fault: BaseException | None, _trace: object) -> None:
+        self.emitter.origin = self.outer
+        if isinstance(fault, Error):
+            fault.locate(node=self.origin and str(self.origin))
+        elif isinstance(fault, FAULTS):
+            raise InvalidModel(
+                f"cannot be translated ({type(fault).__name__}: {fault})",
+                node=self.origin and str(self.origin),
+                remedy="If the source framework runs this model, report it as a bug in graphferry.",
+            ) from fault
+
+
 class Emitter:
     """The core of `Builder`. Use it in a `with` block, which makes the operators of values emit through it."""
 
@@ -48,23 +70,9 @@ class Emitter:
     def __exit__(self, *_: object) -> None:
         active_builder.reset(self._tokens.pop())
 
-    @contextmanager
-    def at(self, origin: Origin | None) -> Iterator[None]:
+    def at(self, origin: Origin | None) -> _Attribution:
         """Attribute the nodes that are added, and the errors that are raised, to a node of the source."""
-        outer, self.origin = self.origin, origin
-        try:
-            yield
-        except Error as error:
-            error.locate(node=origin and str(origin))
-            raise
-        except FAULTS as fault:
-            raise InvalidModel(
-                f"cannot be translated ({type(fault).__name__}: {fault})",
-                node=origin and str(origin),
-                remedy="If the source framework runs this model, report it as a bug in graphferry.",
-            ) from fault
-        finally:
-            self.origin = outer
+        return _Attribution(self, origin)
 
     def note(self, text: str) -> None:
         """Tell the user something about the converted model."""

@@ -79,6 +79,8 @@ def complete_attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _stored(attr: Any) -> Any:
+    if type(attr) is int:  # by far the most common
+        return attr
     if isinstance(attr, list | tuple | range) and not isinstance(attr, Body):
         return tuple(map(_stored, attr))
     if isinstance(attr, np.dtype | type):

@@ -36,8 +36,11 @@ class Rules:
     def __contains__(self, op: str) -> bool:
         return op in self._by_op
 
+    def _for_op(self, op: str) -> list[Rewrite]:
+        return self._by_op.get(op) or self._by_op.get(ANY_OP, [])
+
     def __call__(self, b: Builder, node: Node) -> Replacement:
-        for function in self._by_op.get(node.op) or self._by_op.get(ANY_OP, []):
+        for function in self._for_op(node.op):
             try:
                 replacement = function(b, node)
             except RankUnknown:  # a rewrite is optional, so it holds back
@@ -49,14 +52,10 @@ class Rules:
 
 def apply(graph: Graph, *sets: Rules) -> None:
     """Rewrite with several sets at once, so that each sees what the others leave."""
-
-    def first(b: Builder, node: Node) -> Replacement:
-        for rules in sets:
-            if (replacement := rules(b, node)) is not None:
-                return replacement
-        return None
-
-    rewrite(graph, " + ".join(rules.name for rules in sets), first)
+    together = Rules(" + ".join(rules.name for rules in sets))
+    for op in {op for rules in sets for op in rules._by_op}:
+        together._by_op[op] = [function for rules in sets for function in rules._for_op(op)]
+    rewrite(graph, together.name, together)
 
 
 def rewrite(graph: Graph, name: str, rule: Rewrite) -> None:
@@ -90,7 +89,8 @@ def recount_users(graph: Graph) -> None:
 
 
 def is_used(node: Node) -> bool:
-    return any(output.users for output in node.outputs)
+    outputs = node.outputs
+    return bool(outputs[0].users) if len(outputs) == 1 else any(output.users for output in outputs)
 
 
 class _Rewriter:
