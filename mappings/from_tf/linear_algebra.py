@@ -132,6 +132,16 @@ def square_root(b: Builder, x: Value) -> Value:
     return b.cast(b.Where(norm(root @ root - matrix) <= norm(matrix) * 1e-8, root, np.nan), x.dtype)
 
 
+def _step_by_step(b: Builder, op: str, x: Value, attrs: dict[str, bool], count: int) -> list[Value]:
+    """The decomposition's values and vectors, with the op's gradient: that of an iteration is not to be trusted."""
+    found, (values, *vectors) = b.decompose(op, [x], attrs, count), b.emit(op, [x], attrs, count)
+    signs = [
+        b.Where(b.ReduceSum(a * c, [-2]) < 0, -1, b.constant(1, x.dtype))
+        for a, c in zip(found[1:], vectors, strict=True)
+    ]
+    return list(map(b.WithGradientOf, found, [values, *map(b.Mul, vectors, signs)]))
+
+
 @from_tf("Svd", limits=f"{NO_COMPLEX}; for them, or over {WIDEST_JACOBI} columns, the vectors' signs may differ")
 def svd(b: Builder, x: Value, *, compute_uv: bool, full_matrices: bool) -> list[Value]:
     if not compute_uv:
@@ -143,7 +153,7 @@ def svd(b: Builder, x: Value, *, compute_uv: bool, full_matrices: bool) -> list[
     if is_complex(x.dtype) or is_large:
         results = b.many("Svd", _wide(b, x), outputs=3, full=full_matrices)
     else:
-        results = b.decompose("Svd", [_wide(b, x)], {"full": full_matrices}, 3)
+        results = _step_by_step(b, "Svd", _wide(b, x), {"full": full_matrices}, 3)
     return [b.cast(result, x.dtype) for result in results]
 
 
@@ -152,7 +162,7 @@ def hermitian_eigen(b: Builder, x: Value, *, compute_v: bool) -> list[Value]:
     if not compute_v:
         return [b.cast(b.Eigh(_wide(b, x)), x.dtype), b.constant(0, x.dtype)]
     b.note("Eigenvectors may have other signs than TensorFlow's.")
-    results = b.many("Eigh", x, outputs=2) if is_complex(x.dtype) else b.decompose("Eigh", [_wide(b, x)], {}, 2)
+    results = b.many("Eigh", x, outputs=2) if is_complex(x.dtype) else _step_by_step(b, "Eigh", _wide(b, x), {}, 2)
     return [b.cast(result, x.dtype) for result in results]
 
 

@@ -124,11 +124,9 @@ def quantize_and_dequantize(
 
 
 def _within_range(b: Builder, x: Value, low: Value, high: Value, axis: int) -> Value:
-    """What V4 differentiates, whether or not it uses the range. Only ranges by channel get a gradient."""
-    low, high = (
-        b.StopGradient(b.ReduceMax(end, keepdims=0)) if axis == -1 else _along(b, end, x, axis) for end in (low, high)
-    )
-    return b.Where(x < low, low, b.Where(x > high, high, x))
+    """What V4 differentiates, whether or not it uses the range. The range itself gets no gradient."""
+    low, high = (b.ReduceMax(end, keepdims=0) if axis == -1 else _along(b, end, x, axis) for end in (low, high))
+    return b.Where((x < low) | (x > high), 0, x)
 
 
 @from_tf("QuantizeV2")

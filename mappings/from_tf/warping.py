@@ -108,7 +108,7 @@ def _grid(b: Builder, size: Value) -> tuple[Value, Value]:
 def _crop_coordinates(b: Builder, images: Value, boxes: Value, size: Value, axis: int) -> Value:
     start, stop = b.Gather(boxes, [axis - 1], axis=1), b.Gather(boxes, [axis + 1], axis=1)
     count, last = b.Gather(size, axis - 1), length_of(b, images, axis) - 1
-    step = (stop - start) * last / b.cast(count - 1, FLOAT32)
+    step = (stop - start) * last / b.cast(b.Max(count - 1, 1), FLOAT32)
     return b.Where(count > 1, start * last + b.cast(b.arange(count), FLOAT32) * step, (start + stop) * 0.5 * last)
 
 

@@ -1,4 +1,8 @@
-"""Gradients of real determinants and factorisations. That of a symmetric matrix is symmetric, as in TensorFlow."""
+"""Gradients of real determinants and factorisations. Cholesky's is symmetric, as in TensorFlow."""
+
+from typing import Any
+
+import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import is_complex
@@ -7,9 +11,7 @@ from graphferry.ir.ops.gradients.parts import sum_to, transposed, zeros_like
 from graphferry.ir.registry import Gradients, gradient
 from graphferry.ir.value import Value
 
-
-def _symmetric(b: Builder, x: Value) -> Value:
-    return (x + transposed(b, x)) * 0.5
+_MOST_COFACTOR_ROWS = 8  # their cost grows with the fifth power
 
 
 def _mirrored(b: Builder, x: Value) -> Value:
@@ -30,6 +32,11 @@ def _safely_inverted(b: Builder, x: Value) -> Value:
 def determinant(b: Builder, dy: Value, y: Value, x: Value) -> Gradients:
     if is_complex(x.dtype):
         return None
+    if isinstance(size := x.shape[-1], int) and size <= _MOST_COFACTOR_ROWS:
+        # A cofactor is the determinant with one row replaced by a unit vector. This holds for singular matrices too.
+        unit = np.eye(size, dtype=x.dtype)
+        variants = b.Where(unit[:, None, :, None] > 0, unit[:, None, :], b.Unsqueeze(x, [-4, -3]))
+        return b.Unsqueeze(dy, [-2, -1]) * b.Det(variants)
     square = b.reshape(x, [*b.dims(x)[:-1], b.dim(x, -2)])  # Qr's own gradient needs to know that
     q, r = b.many("Qr", square, full=0, outputs=2)
     return b.Unsqueeze(dy * y, [-2, -1]) * transposed(b, b.TriangularSolve(r, transposed(b, q), lower=0))
@@ -62,7 +69,9 @@ def qr(b: Builder, dys: list[Value | None], ys: list[Value], x: Value, *, full: 
 
 
 @gradient("Eigh")
-def eigh(b: Builder, dys: list[Value | None], ys: list[Value], x: Value) -> Gradients:
+def eigh(b: Builder, dys: Any, ys: Any, x: Value) -> Gradients:
+    if isinstance(ys, Value):
+        dys, ys = [dys, None], b.many("Eigh", x, outputs=2)
     if is_complex(x.dtype):
         return None
     (values, vectors), (of_values, of_vectors) = ys, dys
@@ -70,11 +79,14 @@ def eigh(b: Builder, dys: list[Value | None], ys: list[Value], x: Value) -> Grad
     if of_vectors is not None:
         gaps = b.Unsqueeze(values, [-2]) - b.Unsqueeze(values, [-1])
         inner = inner + _safely_inverted(b, gaps) * (transposed(b, vectors) @ of_vectors)
-    return _symmetric(b, vectors @ inner @ transposed(b, vectors))
+    total = vectors @ inner @ transposed(b, vectors)
+    return b.Trilu(total, upper=0) + b.Trilu(transposed(b, total), -1, upper=0)  # only that triangle is read
 
 
 @gradient("Svd")
-def svd(b: Builder, dys: list[Value | None], ys: list[Value], x: Value, *, full: int) -> Gradients:
+def svd(b: Builder, dys: Any, ys: Any, x: Value, *, full: int) -> Gradients:
+    if isinstance(ys, Value):
+        dys, ys = [dys, None, None], b.many("Svd", x, full=0, outputs=3)
     has_spare_vectors = full and x.shape[-2] != x.shape[-1]
     if is_complex(x.dtype) or (has_spare_vectors and any(dys[1:])):
         raise Unsupported("Svd has no gradient for complex matrices, or for the full vectors of oblong ones")
