@@ -42,8 +42,11 @@ def import_tensorflow() -> ModuleType:
 
 
 def _extensions_library() -> str:
+    from unittest import mock
+
     try:
-        import onnxruntime_extensions
+        with mock.patch.dict(os.environ):  # the import would put all later subprocesses on pure-Python protobuf
+            import onnxruntime_extensions
     except ImportError:
         remedy = "Install it: pip install 'graphferry[extensions]'."
         raise Unsupported("running this file needs onnxruntime-extensions", remedy=remedy) from None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from graphferry.executor.backends import NUMPY
+from graphferry.exporter.tf.names import valid_name
 from graphferry.importer import import_graph
 from graphferry.importer.detection import Source
 from graphferry.ir.errors import Error, InvalidModel, Unsupported
@@ -107,7 +108,7 @@ class TargetSide:
         cut = [edits.name_of(port.name) for port in interface.outputs]
         try:
             runner = self._native(target) or self._imported(target, cut if tensors else None)
-            outputs = runner.outputs or [name if ":" in name else f"{name}:0" for name in cut]  # a GraphDef lists none
+            outputs = runner.outputs or list(map(_tensor_name, cut))  # a GraphDef lists none
             bound = BoundTarget(runner, runner.inputs, outputs, interface, edits, has_complex=not self._is_onnx)
         except Error as error:
             error.locate(file=target.label)
@@ -139,3 +140,8 @@ class TargetSide:
             raise Unsupported("only TensorFlow can run a TFLite file", remedy=remedy)
         graph, settings = import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))), self._settings
         return ExecutorRunner(graph, settings.timeout, settings.backend or NUMPY, settings.device)
+
+
+def _tensor_name(name: str) -> str:
+    _, colon, index = name.rpartition(":")
+    return name if colon and index.isdecimal() else f"{valid_name(name)}:0"

@@ -1,6 +1,7 @@
 """TensorFlow's protobuf messages, in a private pool that coexists with TensorFlow's own."""
 
 import json
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ Message = Any  # the classes are made at run time
 FOLDER = Path(__file__).parent
 VERSIONS = json.loads((FOLDER / "version.json").read_bytes())  # of the TensorFlow that the schemas come from
 
+_MAKING_CLASSES = threading.Lock()  # protobuf shows a class to other threads before its fields have theirs
 _POOL = descriptor_pool.DescriptorPool()
 for _file in descriptor_pb2.FileDescriptorSet.FromString((FOLDER / "descriptors.binpb").read_bytes()).file:
     _POOL.Add(_file)
@@ -25,7 +27,8 @@ for _file in descriptor_pb2.FileDescriptorSet.FromString((FOLDER / "descriptors.
 @cache
 def message_class(name: str) -> Any:
     """The class of a message in the package `tensorflow`, such as "GraphDef"."""
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorflow.{name}"))
+    with _MAKING_CLASSES:
+        return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorflow.{name}"))
 
 
 def enum_names(name: str) -> dict[int, str]:
