@@ -4,6 +4,7 @@ It answers each request on its standard input with `(succeeded, answer)`. Only g
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -12,6 +13,7 @@ import sys
 from graphferry.executor.devices import NoSuchDevice
 from graphferry.executor.openvino_session import import_openvino
 from graphferry.executor.sessions import Session, import_tensorflow
+from graphferry.ir.collector import collector_paused
 
 _IMPORTERS = {"tensorflow": import_tensorflow, "openvino": import_openvino}
 
@@ -19,8 +21,10 @@ _IMPORTERS = {"tensorflow": import_tensorflow, "openvino": import_openvino}
 def serve(framework: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a runtime prints must not land among the replies
-    with contextlib.suppress(Exception):  # this is only a head start: opening a session reports the failure
+    # This is only a head start: opening a session reports the failure.
+    with contextlib.suppress(Exception), collector_paused():
         _IMPORTERS[framework]() if framework in _IMPORTERS else importlib.import_module(framework)
+        gc.freeze()  # a framework's modules are no garbage, so they need never be scanned
     session: Session | None = None
     while True:
         try:
