@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+DEMO_READY := .venv/.installed-for-demo
 SUBPACKAGES := executor exporter formats importer ir mappings
 
 .PHONY: demo test lint typecheck wheel-check
 
-demo: $(READY)
+demo: $(DEMO_READY)
 	@mkdir -p build
 	$(BIN)/graphferry convert fixtures/keras_cnn/saved_model build/demo.onnx
 
@@ -31,8 +32,10 @@ wheel-check: $(READY)
 	"$(CURDIR)/$(BIN)/python" -m venv venv && venv/bin/pip install --quiet "$(CURDIR)"/build/dist/*.whl && \
 	venv/bin/graphferry convert "$(CURDIR)/fixtures/keras_cnn/saved_model" model.onnx
 
-$(READY): pyproject.toml
+$(READY): EXTRA := dev
+$(DEMO_READY): EXTRA := tensorflow
+$(READY) $(DEMO_READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[$(EXTRA)]"
 	@$(BIN)/python -m compileall -q api verify $(SUBPACKAGES)
 	@touch $@
