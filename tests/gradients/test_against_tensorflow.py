@@ -88,7 +88,7 @@ FUNCTIONS = {
     "spectrum": (lambda x: tf.abs(tf.signal.rfft(x, [4])), NOISE),
     "cross_entropy": (lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits([2, 0], x), X),
     "inverse": (lambda x: tf.linalg.inv(x[:3]), NOISE),
-    "eigenvectors": (lambda x: tf.transpose(tf.linalg.eigh(x[:3])[1]) ** 2, NOISE),
+    "eigenvectors": (lambda x: tf.linalg.eigh(x[:3])[1] ** 4, NOISE),
     "singular vectors": (lambda x: tf.transpose(tf.linalg.svd(tf.ensure_shape(x, [4, 3]))[1]) ** 2, NOISE),
     "crop": (
         lambda boxes: tf.image.crop_and_resize(as_image(NOISE), [boxes], [0], [1, 3])[0, ..., 0],
