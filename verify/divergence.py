@@ -49,7 +49,12 @@ class Search:
         self._start(trial)
         self._tolerance, names = tolerance, list(self._got)
         self._failed = [name for name in names if compare(trial.expected[name], self._got[name], tolerance).fault]
-        self._on_source = Replay(self._graph, trial.feeds, self._real, {x: trial.expected[x] for x in names})
+        # A runtime that shows its inner tensors fuses less, so they lead to the outputs of that same run only.
+        origins = {
+            str(x.name): result.origin for x, result in zip(self._graph.outputs, self._graph.results, strict=True)
+        }
+        self._unfused = {name: self._real.get(origins[name] or "", trial.expected[name]) for name in names}
+        self._on_source = Replay(self._graph, trial.feeds, self._real, self._unfused)
         self._usual_errors = {x.tensor: x.counterpart.relative_error for x in self._on_source.steps if x.counterpart}
         values = traced(self._target_graph)
         # A runtime fuses quantised ops, and so rounds otherwise, only while the floats between them stay hidden.
@@ -141,6 +146,11 @@ class Search:
 
     def _kind_at(self, step: Step) -> DivergenceKind:
         nodes = [node for each in _merged(step) for node in each.nodes]
+        if step.outputs and not any(
+            compare(self._unfused[x], self._got[x], self._tolerance).fault for x in step.outputs
+        ):
+            # The target agrees with the source when that runs unfused, so the step was taken inside a fused op.
+            nodes += [node for each in step.ancestry() for node in each.nodes if ties.quantises(node)]
         return "quantisation" if any(map(ties.quantises, nodes)) else "tie" if ties.may_tie(nodes) else "rounding"
 
     def _expected(self, step: Step) -> Any:
