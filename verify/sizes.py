@@ -19,6 +19,7 @@ Sizes = dict[str, int]
 # An odd size first, as it shows padding faults; then those that strides divide, and ever longer ones for windows.
 _LADDER = (19, 32, 64, 8, 128, 4, 256, 512, 1024, 4096, 16384)
 _LIKELY_RANKS = (2, 4, 3, 1, 0, 5)
+_FAVOURITES = 6
 _MOST_ELEMENTS = 30_000_000
 
 
@@ -60,7 +61,11 @@ class SizeChooser:
         ]
         unique = {tuple(plan.items()): plan for plan in plans}.values()
         affordable = [plan for plan in unique if self._elements(plan) <= _MOST_ELEMENTS] or [self._plan(1, 4, False)]
-        return sorted(affordable, key=lambda plan: (not self.fits(plan), len(plan.items() & avoid.items())))
+        ranked = sorted(affordable, key=lambda plan: (not self.fits(plan), len(plan.items() & avoid.items())))
+        # Many an export calls its batch dynamic and takes only 1, so that gets its turn early.
+        leading = [name for names, fixed in self._groups if not fixed and 0 in self._axes(names) for name in names]
+        single = [plan for plan in ranked[_FAVOURITES:] if all(plan[name] == 1 for name in leading)][:_FAVOURITES]
+        return [*ranked[:_FAVOURITES], *single, *(plan for plan in ranked[_FAVOURITES:] if plan not in single)]
 
     def _plan(self, batch: int, base: int, spread: bool) -> Sizes:
         """With `spread`, each axis gets its own size, which shows axes that are mixed up."""

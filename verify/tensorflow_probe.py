@@ -54,7 +54,9 @@ _inlined = functools.cache(_Inlined)
 def tensors(session: TensorFlowSession, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
     found = {name: _inlined(session).tensor(name) for name in names}
     present = {name: x for name, x in found.items() if x is not None and x.dtype.is_numpy_compatible}
-    return dict(zip(present, session.fetch(feeds, list(present.values())), strict=True))
+    with session.session.graph.as_default():  # TensorFlow fuses the Sigmoid of a swish away even if it is fetched
+        copies = [import_tensorflow().identity(x) if x.op.type == "Sigmoid" else x for x in present.values()]
+    return dict(zip(present, session.fetch(feeds, copies), strict=True))
 
 
 def attributes(session: TensorFlowSession, tensor: str) -> dict[str, str]:

@@ -199,3 +199,11 @@ def test_one_step_of_quantisation_is_told_from_a_fault(tmp_path, offset, verdict
     x[0] = 0.0625  # halfway between two steps
     report = graphferry.verify(source, target, data={"x": x})
     assert (report.verdict, report.divergence.kind) == (verdict, kind)
+
+
+def test_a_fault_is_found_behind_a_swish_that_tensorflow_fuses(tmp_path):
+    pytest.importorskip("tensorflow")
+    text = "(float[n, 8] x) => (float[n, 8] y) { s = Sigmoid(x)  m = Mul(x, s)  [last] y = %s(m) }"
+    graphferry.convert(saved(tmp_path / "b.onnx", text % "Cos"), tmp_path / "target", verify=False)
+    report = graphferry.verify(saved(tmp_path / "a.onnx", text % "Sin"), tmp_path / "target")
+    assert (report.verdict, report.divergence.node) == ("differs", "last")

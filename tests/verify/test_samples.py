@@ -39,6 +39,13 @@ def test_sizes_suit_the_strides():
     assert all(size % 16 == 0 for shape in shapes for size in shape[2:])
 
 
+def test_a_batch_that_is_dynamic_in_name_only_is_checked_at_one(tmp_path):
+    text = """(float[n, t, 3] x) => (float[] y) {
+        s = Transpose <perm = [1, 0, 2]> (x)  y = GRU <hidden_size = 2> (s, w, r, , , h) }"""
+    source = saved(tmp_path / "a.onnx", text, w=(1, 6, 3), r=(1, 6, 2), h=(1, 1, 2))
+    assert graphferry.verify(source, source).verdict == "verified"
+
+
 def test_a_logarithm_gets_positive_values():
     assert all((feeds["x"] > 0).all() for feeds in feeds_for("(float[n, 9] x) => (float[n, 9] y) { y = Log(x) }"))
 
