@@ -51,7 +51,8 @@ class Counterparts:
         for name, other in self._by_size.get(own.size, ()):
             if name in self.unclaimed and abs(other - weight) <= 0.05 * weight:
                 found = self.nearest(name, own, precision)
-                if found.fault is None:
+                # The absolute tolerance alone would pair any two tiny tensors, such as scales of quantisation.
+                if found.fault is None and (not found.error or found.relative_error <= _rtol(own, precision)):
                     return found
         return None
 
@@ -69,6 +70,10 @@ class Counterparts:
 
     def has_size(self, name: str, size: int) -> bool:
         return name in self.unclaimed and self.unclaimed[name].size == size
+
+
+def _rtol(own: Array, precision: DType | None) -> float:
+    return Tolerance().bounds(own, precision)[0]
 
 
 def name_key(name: str) -> str:

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 import graphferry
+from graphferry.verification.counterparts import Counterparts
 from harness.pairs import FIXTURES, cli, saved
 from harness.rewrites import model_of
 
@@ -207,3 +208,8 @@ def test_a_fault_is_found_behind_a_swish_that_tensorflow_fuses(tmp_path):
     graphferry.convert(saved(tmp_path / "b.onnx", text % "Cos"), tmp_path / "target", verify=False)
     report = graphferry.verify(saved(tmp_path / "a.onnx", text % "Sin"), tmp_path / "target")
     assert (report.verdict, report.divergence.node) == ("differs", "last")
+
+
+def test_tiny_tensors_are_paired_only_if_they_are_alike():
+    others = Counterparts({"near": np.array(4.54e-5, np.float32), "same": np.array(4.4723e-5, np.float32)})
+    assert others.matching(np.array(4.4724e-5, np.float32), None).name == "same"
