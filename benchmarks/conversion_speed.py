@@ -13,25 +13,20 @@ from tables import heading, ratio, row
 def start_up(converters: Converters, models: Sequence[Path]) -> None:
     heading("Start-up", "Command", "Cost")
     for arguments in (["-c", "pass"], ["-c", "import graphferry"], ["-m", "graphferry", "--help"]):
-        row(f"`python {' '.join(arguments)}`", converters.least([sys.executable, "-P", *arguments]))
-    row("`python -c import onnx`", converters.least([sys.executable, "-c", "import onnx"]))
+        row(f"`python {' '.join(arguments)}`", converters.median([sys.executable, "-P", *arguments]))
+    row("`python -c import onnx`", converters.median([sys.executable, "-c", "import onnx"]))
 
 
 def conversion(converters: Converters, models: Sequence[Path]) -> None:
-    heading("Conversion", "Model", "graphferry", "tf2onnx", "Times faster", "ovc", "Times faster")
+    """A row's figures are taken together, as a shared machine's speed drifts."""
+    columns = ("graphferry", "tf2onnx", "Speed-up", "ovc", "Speed-up", "graphferry, verified", "Speed-up on tf2onnx")
+    heading("Conversion", "Model", *columns)
     tiny, chain = made(converters.work / "models", "tiny.pb", "chain_10000.pb")
     sources = {"3 nodes": tiny, **{model.name: model / "saved_model" for model in models}, "10,000 nodes": chain}
     for name, source in sources.items():
-        ours, tf2onnx, ovc = (run(name, source) for run in (converters.graphferry, converters.tf2onnx, converters.ovc))
-        row(name, ours, tf2onnx, ratio(tf2onnx, ours), ovc, ratio(ovc, ours))
-
-
-def verification(converters: Converters, models: Sequence[Path]) -> None:
-    heading("Conversion with verification", "Model", "graphferry, verified", "tf2onnx, unverified", "Times faster")
-    for model in models:
-        ours = converters.graphferry(model.name, model / "saved_model", verify=True)
-        theirs = converters.tf2onnx(model.name, model / "saved_model")
-        row(model.name, ours, theirs, ratio(theirs, ours))
+        ovc, ours, tf2onnx = (run(name, source) for run in (converters.ovc, converters.graphferry, converters.tf2onnx))
+        verified = converters.graphferry(name, source, verify=True)
+        row(name, ours, tf2onnx, ratio(tf2onnx, ours), ovc, ratio(ovc, ours), verified, ratio(tf2onnx, verified))
 
 
 def scaling(converters: Converters, models: Sequence[Path]) -> None:
@@ -51,7 +46,7 @@ def weights(converters: Converters, models: Sequence[Path]) -> None:
     copy = converters.target("copy", "weights", "")
     for direction, suffix in {"SavedModel to ONNX": ".onnx", "ONNX to SavedModel": ""}.items():
         size = math.fsum(path.stat().st_size for path in source.rglob("*")) / 1e9
-        floor = converters.least(["cp", "-R", source, copy], copy)
+        floor = converters.median(["cp", "-R", source, copy], copy)
         remove(copy.parent)
         ours = converters.graphferry(direction, source / "model.onnx" if not suffix else source, suffix)
         row(f"{direction}, {size:.2f} GB", ours, floor, ratio(ours, floor), f"{ours.wall:.1f} s, {floor.wall:.1f} s")

@@ -13,7 +13,7 @@ from pathlib import Path
 from cost import Cost, cost_of
 
 PEERS = ("tf2onnx==1.17.0", "tensorflow", "openvino")
-_ENOUGH_SECONDS = 4  # a measurement that has taken this long is not repeated
+_ENOUGH_SECONDS = 3  # a measurement that has taken this long is not repeated
 
 
 @dataclass
@@ -30,8 +30,8 @@ class Converters:
             subprocess.run([home / "bin" / "pip", "install", "--quiet", *PEERS], check=True)
         self.tf2onnx_python, self.ovc_program = home / "bin" / "python", home / "bin" / "ovc"
 
-    def least(self, command: Sequence[object], target: Path | None = None) -> Cost:
-        """The run of least CPU time."""
+    def median(self, command: Sequence[object], target: Path | None = None) -> Cost:
+        """The run of median CPU time."""
         # Every contender runs from cached bytecode, as after `pip install`, whatever installed it.
         environment = {"PYTHONPYCACHEPREFIX": str(self.work / "bytecode"), **os.environ}
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -46,7 +46,7 @@ class Converters:
             if costs[-1].failure:
                 print(" ".join(map(str, command)), costs[-1].failure, sep="\n  ", file=sys.stderr)
                 return costs[-1]
-        return min(costs)
+        return sorted(costs)[len(costs) // 2]
 
     def forget_peers(self) -> None:
         for record in self.work.glob("*/*/cost.json"):
@@ -65,7 +65,7 @@ class Converters:
     def graphferry(self, name: str, source: Path, suffix: str = ".onnx", *, verify: bool = False) -> Cost:
         target = self.target("verified" if verify else "graphferry", name, suffix)
         flag = "--verify" if verify else "--no-verify"
-        return self.least([sys.executable, "-P", "-m", "graphferry", "convert", source, target, flag], target)
+        return self.median([sys.executable, "-P", "-m", "graphferry", "convert", source, target, flag], target)
 
     def written(self, name: str, source: Path, suffix: str = ".onnx") -> Path:
         """graphferry's conversion, which must succeed."""
@@ -93,7 +93,7 @@ class Converters:
         """Measured once, however many parts ask."""
         record = target.with_name("cost.json")
         if not record.exists():
-            cost = self.least(command, target)
+            cost = self.median(command, target)
             record.write_text(json.dumps(cost))
         return Cost(*json.loads(record.read_text()))
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from conversion_speed import conversion, scaling, start_up, verification, weights
+from conversion_speed import conversion, scaling, start_up, weights
 from converters import Converters
 from model_speed import round_trips, written_models
 from synthetic import made
@@ -28,12 +28,11 @@ def executor(folders: Sequence[Path]) -> None:
 
 PARTS = {
     "start-up": start_up,
-    "conversion": conversion,
-    "verification": verification,
-    "scaling": scaling,
     "weights": weights,
+    "conversion": conversion,
     "models": written_models,
     "round-trips": round_trips,
+    "scaling": scaling,
 }
 
 

@@ -18,6 +18,8 @@ _WORTH_A_NEWER_OPSET = op_names(
     "AffineGrid Attention AveragePool Cast DFT DeformConv DequantizeLinear Gelu GridSample GroupNormalization Pad"
     " QLinearMatMul QuantizeLinear Resize RMSNormalization RotaryEmbedding TensorScatter"
 )
+# These decompose into hundreds of nodes, StringConcat among them. Knowing that spares a failed attempt.
+_NEEDED_BY_PARTS = {"JoinRows": 20, "StringBytes": 20}
 
 
 def lower_to_opset(prepare: Callable[[], Graph], pinned: int | None, *, tidies: bool) -> tuple[Graph, Dialect]:
@@ -38,6 +40,7 @@ def lower_to_opset(prepare: Callable[[], Graph], pinned: int | None, *, tidies: 
 def _preferred(graph: Graph) -> int:
     opset = DEFAULT_OPSET
     for node in graph.walk():
+        opset = max(opset, _NEEDED_BY_PARTS.get(node.op, opset))
         if node.op in _WORTH_A_NEWER_OPSET:
             opset = next((x for x in _DEFAULTS if x >= opset and Dialect.of(x).supports(node)), opset)
     return opset

@@ -15,7 +15,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.dtypes import STRING, Array, DType
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.evaluation import LARGEST_FOLDED_BYTES
-from graphferry.ir.tensors import Tensor
+from graphferry.ir.tensors import Tensor, row_major_bytes
 
 _HIGHEST_RANK = 64  # NumPy's
 _MOST_OPEN_FILES = 64  # PyTorch writes a file for each tensor, more than a process may hold open
@@ -39,7 +39,7 @@ def stored_size(dtype: DType, count: int) -> int:
 def stored_bytes(array: Array) -> memoryview:
     if array.dtype in _BITS:
         return memoryview(onnx.numpy_helper.from_array(array).raw_data)
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return row_major_bytes(array).data
 
 
 def tensor_proto(tensor: Tensor, name: str | None = None) -> onnx.TensorProto:

@@ -7,12 +7,12 @@ from typing import Any, BinaryIO
 
 from graphferry.formats.tf.bundle_index import FOOTER_SIZE, MAGIC, masked_crc
 from graphferry.formats.tf.dtypes import to_tf
-from graphferry.formats.tf.graph_writer import raw_bytes, set_shape
+from graphferry.formats.tf.graph_writer import set_shape
 from graphferry.formats.tf.schemas import message_class
 from graphferry.formats.wire import varint
 from graphferry.ir.dtypes import STRING, encode
 from graphferry.ir.progress import tracked
-from graphferry.ir.tensors import Tensor
+from graphferry.ir.tensors import Tensor, row_major_bytes
 
 
 def write_bundle(folder: Path, prefix: str, tensors: Mapping[str, Tensor]) -> None:
@@ -30,7 +30,7 @@ def write_bundle(folder: Path, prefix: str, tensors: Mapping[str, Tensor]) -> No
 
 
 def _write_numbers(shard: BinaryIO, tensor: Tensor) -> int:
-    data: Any = raw_bytes(tensor.numpy())
+    data: Any = row_major_bytes(tensor.numpy())
     shard.write(data)
     return masked_crc(data)
 

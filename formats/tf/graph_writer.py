@@ -3,17 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
-import numpy as np
-
 from graphferry.formats import wire
 from graphferry.formats.tf.dtypes import to_tf
 from graphferry.formats.tf.op_defs import OpDef, op_def
 from graphferry.formats.tf.records import ARGUMENT, Function, Node, Ref
 from graphferry.formats.tf.schemas import VERSIONS, Message, message_class
 from graphferry.formats.tf.tensors import Shape
-from graphferry.ir.dtypes import STRING, Array, encode
+from graphferry.ir.dtypes import STRING, encode
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.tensors import Tensor
+from graphferry.ir.tensors import Tensor, row_major_bytes
 
 LARGEST_MESSAGE = 2**31 - 1  # bytes; protobuf's limit
 _OLDEST_CONSUMER = 12  # the first version with a function library
@@ -26,11 +24,6 @@ def set_shape(proto: Message, shape: Shape | None) -> None:
     proto.unknown_rank = shape is None
     for size in shape or ():
         proto.dim.add(size=-1 if size is None else size)
-
-
-def raw_bytes(array: Array) -> Array:
-    """The elements in row-major order, copied only if they do not lie so already."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def _set_tensor(proto: Message, tensor: Tensor) -> None:
@@ -149,7 +142,7 @@ def _pieces(nodes: Sequence[Node], library: Sequence[Function]) -> Iterator[Any]
         if node.op == "Const" and node.attrs["dtype"] != STRING and node.attrs["value"].nbytes >= wire.LARGE:
             tensor = node.attrs["value"]
             yield _weight_header(node.name, tensor)
-            yield raw_bytes(tensor.numpy())
+            yield row_major_bytes(tensor.numpy())
         else:
             proto = message_class("GraphDef")()
             _set_node(proto.node.add(), node, _spell_in_graph)

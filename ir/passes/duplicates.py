@@ -44,5 +44,5 @@ def merge_duplicates(graph: Graph) -> None:
 
 def _frozen(data: Any) -> Hashable:
     if isinstance(data, np.ndarray):
-        return (data.dtype.name, data.shape, tuple(data.flat) if data.dtype == object else data.tobytes())
+        return (data.dtype, data.shape, tuple(data.flat) if data.dtype == object else data.tobytes())
     return data.hex() if isinstance(data, float) else data if isinstance(data, Hashable) else id(data)
