@@ -82,7 +82,8 @@ class Sym:
         return other - other // self * self
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sym) and self.text == other.text
+        # The text alone could mislead: a model may name a dim "n + 1", and twice that is not 2*n + 1.
+        return self is other or (isinstance(other, Sym) and self.text == other.text and self.terms == other.terms)
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -124,6 +125,11 @@ def is_from_sizes(dim: Dim) -> bool:
     """Whether `dim` is computed from sizes alone, and not from the content of a tensor."""
     atoms = itertools.chain.from_iterable(_terms(dim))
     return all(all(map(is_from_sizes, atom.arguments)) if atom.function else atom.is_size for atom in atoms)
+
+
+def may_overflow(dim: Dim, bits: int) -> bool:
+    """Whether `dim` has so large a coefficient that everyday sizes take it out of a signed integer's range."""
+    return any(abs(factor) >> (bits - (7 if monomial else 2)) for monomial, factor in _terms(dim).items())
 
 
 def differ(a: Dim, b: Dim) -> bool:

@@ -41,7 +41,8 @@ def _narrowed(element: dims.Dim) -> dims.Dim:
     """Sizes are taken to fit in 32 bits; the content of a tensor may wrap around."""
     if isinstance(element, int):
         return (element + 2**31) % 2**32 - 2**31
-    return element if dims.is_from_sizes(element) else dims.unknown(is_size=False)
+    fits = dims.is_from_sizes(element) and not dims.may_overflow(element, 32)
+    return element if fits else dims.unknown(is_size=False)
 
 
 @kernel("Cast", widens=True)

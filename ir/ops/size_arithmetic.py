@@ -55,7 +55,9 @@ def _on_elements(function: Callable[..., Dim | None], *inputs: Value) -> Array |
     if any(each is None for each in elements):
         return None
     result = np.asarray(np.frompyfunc(function, len(inputs), 1)(*elements), object)
-    return None if any(element is None for element in result.flat) else result
+    bits = 8 * inputs[0].dtype.itemsize
+    is_lost = any(x is None or (isinstance(x, dims.Sym) and dims.may_overflow(x, bits)) for x in result.flat)
+    return None if is_lost else result
 
 
 def _is_symbolic_size(element: Dim) -> bool:

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Node
@@ -12,6 +14,7 @@ from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.value import Value
 
 ATTENTION_FUSION = Rules("recover attention")
+_LOWEST = np.finfo(FLOAT32).min
 _ABSORBING = -1e30  # adding this to a score gives just what putting it in the score's place does
 
 
@@ -87,6 +90,8 @@ def _attention(b: Builder, scoring: _Product, mixing: _Product, bias: Value | No
         return None
     if not q.shape[:2] == k.shape[:2] == v.shape[:2] or k.shape[2] != v.shape[2] or q.shape[3] != k.shape[3]:
         return None  # a product would broadcast there, and Attention would not
+    if bias is not None:  # runtimes give zeros for a row that is all the lowest float, where Softmax gives the mean
+        bias = b.Where(b.Equal(bias, _LOWEST), np.nextafter(_LOWEST, np.float32(0)), bias)
     if bias is not None and (bias.rank < 2 or bias.shape[-2:] != (q.shape[2], k.shape[2])):
         bias = b.Expand(bias, [b.dim(q, 2), b.dim(k, 2)])  # Attention pads a short mask rather than repeat it
     y = b.Attention(q, k, v, bias, scale=scale * query_scale * key_scale)

@@ -71,7 +71,7 @@ def through_arg(b: Builder, node: Node, x: Value, perm: list[int]) -> Replacemen
 
 @moves_axes("Split", "QuantizeLinear", "DequantizeLinear")
 def through_op_with_axis(b: Builder, node: Node, x: Value, perm: list[int]) -> Replacement:
-    is_per_tensor = node.op != "Split" and node.input(1).rank == 0
+    is_per_tensor = node.op != "Split" and node.input(1).shape in ((), (1,))
     if node.attrs.get("block_size"):
         return None
     attrs = node.attrs if is_per_tensor else node.attrs | {"axis": perm[node.attrs["axis"]]}

@@ -111,6 +111,8 @@ def fold_into_layer_norm(b: Builder, node: Node) -> Replacement:
         norm = sole_producer(y, "LayerNormalization")
         if norm is None or len(norm.outputs) > 1 or norm.optional_input(2) is not None or not keeps_shape(node, y):
             continue
+        if y.dtype.itemsize < 4:  # in narrower floats, the product of two gains may overflow
+            return None
         x, gain, axis = norm.input(0), norm.input(1), norm.attrs["axis"] % y.rank
         part = _over(b, constant, x, axis) if all(isinstance(size, int) for size in x.shape[axis:]) else None
         if part is not None and gain.tensor is not None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.errors import Error
+from graphferry.ir.errors import Error, ShapeMismatch
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import RankUnknown, Value
@@ -45,6 +45,10 @@ class Rules:
                 replacement = function(b, node)
             except RankUnknown:  # a rewrite is optional, so it holds back
                 continue
+            except (IndexError, ShapeMismatch):
+                if b.is_conditional and node.outputs[0].maybe_shape is None:
+                    continue  # exporters leave ill-shaped nodes in branches that are never taken
+                raise
             if replacement is not None:
                 return replacement
         return None

@@ -15,12 +15,13 @@ from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.matching import permutation, sole_producer
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply, rewrite
 from graphferry.ir.passes.simplify import SIMPLIFY, constant_target
-from graphferry.ir.value import RankUnknown, Value
+from graphferry.ir.value import Value
 
 _ACTIVATIONS = "Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu Relu Selu Shrink Softplus Softsign Swish"
 POINTWISE = ELEMENTWISE | {*_ACTIVATIONS.split(), "Cast", "ThresholdedRelu"}
 _FARTHEST_HOIST = 6  # ops
 
+_SINKING = Rules("sink transposes")
 TIDYING = Rules("tidy transposes")
 
 
@@ -31,10 +32,7 @@ def sink_transposes(graph: Graph) -> None:
         replacement = FOLDING(b, node) or SIMPLIFY(b, node)
         if replacement is not None or node in settled:
             return replacement
-        try:
-            replacement = _sink_below(b, node)
-        except RankUnknown:
-            return None
+        replacement = _SINKING(b, node)
         settled.update(b.created or ())
         return replacement
 
@@ -43,13 +41,13 @@ def sink_transposes(graph: Graph) -> None:
         apply(graph, FOLDING, SIMPLIFY, TIDYING)
 
 
-def _sink_below(b: Builder, node: Node) -> Replacement:
-    if node.op in POINTWISE or node.op == "Concat":
-        return _sink_below_all_inputs(b, node)
-    transpose = node.input(0).produced_by("Transpose") if node.op in MOVES_AXES else None
+@_SINKING.rule(*MOVES_AXES)
+def _sink_below_first_input(b: Builder, node: Node) -> Replacement:
+    transpose = node.input(0).produced_by("Transpose")
     return transpose and MOVES_AXES[node.op](b, node, transpose.input(0), permutation(transpose))
 
 
+@_SINKING.rule(*POINTWISE, "Concat")
 def _sink_below_all_inputs(b: Builder, node: Node) -> Replacement:
     inputs = [value for value in node.inputs if value is not None]
     transposes = [x.producer for x in inputs if x.producer and x.producer.op == "Transpose" and x.tensor is None]

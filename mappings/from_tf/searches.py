@@ -84,7 +84,8 @@ def _keys_without_nan(b: Builder, x: Value, axis: int) -> Value:
     rows = b.cast(b.Flatten(b.Unsqueeze(slices, [-1])), FLOAT64)
     is_nan = b.IsNaN(rows)
     marks = b.Where(_count(b, is_nan) > 0, b.arange(b.dim(rows, 0)), -1)
-    return b.Concat(b.Where(is_nan, 0, rows + 0), b.Unsqueeze(b.cast(marks, FLOAT64), [1]), axis=1)
+    plain = b.Where(is_nan | b.Equal(rows, 0), 0, rows)  # -0.0 and 0.0 are one key
+    return b.Concat(plain, b.Unsqueeze(b.cast(marks, FLOAT64), [1]), axis=1)
 
 
 @from_tf("ListDiff")
