@@ -45,7 +45,7 @@ class Search:
         return _trace({step: self._direct(step) for step in self._steps})
 
     def run(self, trial: Trial, tolerance: Tolerance) -> Finding | None:
-        """None if the outputs that differ are computed by no node."""
+        """None if the outputs that differ are no tensors that a node computes."""
         self._start(trial)
         self._tolerance, names = tolerance, list(self._got)
         self._failed = [name for name in names if compare(trial.expected[name], self._got[name], tolerance).fault]
@@ -92,6 +92,8 @@ class Search:
         if misread := [x for x in self._on_source.suspects(self._failed) if x.counterpart and x.tensor in by_tensor]:
             step = by_tensor[misread[0].tensor]  # the target agrees with the importer, and the framework does not
             return self._finding("jump", step, self._direct(step) or misread[0].counterpart)
+        if not set(self._failed) <= {name for step in self._steps for name in step.outputs}:
+            return None  # a sequence, a constant or an input that is returned: no tie explains that
         small = next(filter(self._is_small_jump, self._steps), None)
         return self._rounding() if small is None else self._finding("jump", small, small.counterpart)
 

@@ -213,3 +213,24 @@ def test_a_fault_is_found_behind_a_swish_that_tensorflow_fuses(tmp_path):
 def test_tiny_tensors_are_paired_only_if_they_are_alike():
     others = Counterparts({"near": np.array(4.54e-5, np.float32), "same": np.array(4.4723e-5, np.float32)})
     assert others.matching(np.array(4.4724e-5, np.float32), None).name == "same"
+
+
+def test_the_source_runtime_s_integer_kernels_are_no_fault_of_the_target(tmp_path):
+    """ONNX Runtime fuses the source's layer, and rounds its bias. It cannot fuse the target's."""
+    text = """(float[1, 4, 9, 9] x) => (float[1, 4, 9, 9] y) {{
+        q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)  w = DequantizeLinear(levels, step, zero)
+        {}  r = QuantizeLinear(c, step, zero)  y = DequantizeLinear(r, step, zero) }}"""
+    rng = np.random.default_rng(0)
+    weights = {"levels": rng.integers(124, 133, (4, 4, 1, 1), np.uint8), "bias": np.float32([0.007, 0.023, 0.1, 0.2])}
+    weights |= {"step": np.float32(0.125), "zero": np.uint8(128)}
+    source = saved(tmp_path / "a.onnx", text.format("c = Conv(d, w, bias)"), **weights)
+    unfused = text.format("s = Conv(d, w, bias)  c = Max(s, s)")
+    report = graphferry.verify(source, saved(tmp_path / "b.onnx", unfused, **weights))
+    assert (report.verdict, report.divergence.kind) == ("verified", "quantisation")
+
+
+def test_a_tie_excuses_no_other_output(tmp_path):
+    text = "(float[n, 4] x) => (int64[n, 1] y, seq(float[n, 4]) s) {{ y = ArgMax <axis = 1{}> (x)  s = {} }}"
+    source = saved(tmp_path / "a.onnx", text.format("", "SequenceConstruct(x)"))
+    target = saved(tmp_path / "b.onnx", text.format(", select_last_index = 1", "SequenceConstruct(x, x)"))
+    assert graphferry.verify(source, target, data={"x": [[1.0, 3, 3, 0]]}).verdict == "differs"
