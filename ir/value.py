@@ -26,6 +26,8 @@ active_builder: ContextVar[Emitter] = ContextVar("active_builder")
 class RankUnknown(Unsupported):
     """Raised by `Value.shape`. Type inference recovers from it; for a mapper it is a refusal."""
 
+    value: Value | None = None  # whose rank was asked for
+
 
 def _builder() -> Emitter:
     if (builder := active_builder.get(None)) is None:
@@ -82,10 +84,12 @@ class Value:
     def shape(self) -> Shape:
         shape = self.maybe_shape
         if shape is None:
-            raise RankUnknown(
+            refusal = RankUnknown(
                 f"the rank of {self._label()} must be known",
                 remedy="Give the model's inputs their shapes: --shape NAME=DIMS, or shapes= in Python.",
             )
+            refusal.value = self
+            raise refusal
         return shape
 
     @property

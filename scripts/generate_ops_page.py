@@ -26,7 +26,8 @@ TENSORFLOW = """\
 Each mapper is compared with TensorFlow on drawn shapes, dtypes, attributes and edge values, in the executor and in the
 written ONNX file. `GRAPHFERRY_DRAWS=100 pytest tests/from_tf` draws more graphs than CI does. For all ops:
 
-- An op that needs its input's rank is refused where that is unknown. `--shape` supplies it.
+- Where an op needs a rank that is unknown, it gets a branch for each rank up to 6, and fails in a run with a higher
+  one. With three such inputs, or on a list, it is refused. `--shape` supplies the rank, which gives a smaller model.
 - An attribute that a mapper does not handle is refused, unless it has its default value.
 - Input that TensorFlow rejects while it runs, such as an index out of range, may give a value instead of an error."""
 

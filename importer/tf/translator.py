@@ -20,6 +20,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.graph import Origin
 from graphferry.ir.progress import tracked
+from graphferry.ir.ranks import at_any_rank
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import MAPPERS
 from graphferry.mappings.from_tf.resources import Resource, Variable
@@ -104,7 +105,7 @@ class Translator:
             return map_with_state(self, node, inputs, attrs)
         if op in TEXT_FILE_READERS:
             inputs[1] = self.store.asset(inputs[1])
-        results = self.apply(op, inputs, attrs)
+        results = at_any_rank(self.b, inputs, lambda operands: self.apply(op, operands, attrs))
         return [self.store.adopt(node, results[0])] if op in SHARED_HANDLES else results
 
     def apply(self, op: str, inputs: list[Any], attrs: Attrs) -> list[Any]:

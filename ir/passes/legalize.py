@@ -6,7 +6,9 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph, Node, blocker_of
 from graphferry.ir.passes.rewriter import Replacement, Rewrite, rewrite
+from graphferry.ir.ranks import at_any_rank
 from graphferry.ir.registry import definition
+from graphferry.ir.value import RankUnknown, Value
 
 
 def legalize(graph: Graph, supported: Callable[[Node], bool], consumer: str, lower: Rewrite | None = None) -> None:
@@ -15,12 +17,25 @@ def legalize(graph: Graph, supported: Callable[[Node], bool], consumer: str, low
     `lower` is tried first, then the op's decomposition. What remains is refused, all ops in one error.
     """
 
+    def decidable(results: list[Value]) -> list[Value]:
+        if results[0].producer is not None:
+            supported(results[0].producer)  # raises while it needs a rank
+        return results
+
     def expand(b: Builder, node: Node) -> Replacement:
-        if supported(node):
-            return None
-        lowered = lower(b, node) if lower else None
+        try:
+            if supported(node):
+                return None
+        except RankUnknown:
+            return at_any_rank(b, node.operands, lambda operands: decidable(b.repeat(node, operands)))
+        try:
+            lowered = lower(b, node) if lower else None
+        except RankUnknown:
+            lowered = None
         if lowered is None and definition(node.op).decompose is not None:
-            return b.decompose(node.op, node.operands, node.arguments(), len(node.outputs))
+            return at_any_rank(
+                b, node.operands, lambda xs: b.decompose(node.op, xs, node.arguments(), len(node.outputs))
+            )
         return lowered
 
     rewrite(graph, f"legalize for {consumer}", expand)

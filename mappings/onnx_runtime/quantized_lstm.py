@@ -8,6 +8,7 @@ from graphferry.ir.ops.recurrent import IS_BACKWARD, sweep
 from graphferry.ir.ops.recurrent_cells import FAMILIES, Cell, activations_of, lstm_step
 from graphferry.ir.ops.windows import size_of
 from graphferry.ir.value import Value
+from graphferry.mappings.onnx_runtime.fusions import plus
 from graphferry.mappings.onnx_runtime.quantized import dynamic_matmul
 from graphferry.mappings.onnx_runtime.registry import runtime_op
 
@@ -50,7 +51,7 @@ def lstm(
         def bound(activation: Any) -> Any:
             return lambda y: activation.build(b, y, *activation.parameters)
 
-        projected = dynamic_matmul(b, x, *own(w, w_scale, w_zero), biases and b.Add(*split(own(biases)[0], 2)))
+        projected = plus(dynamic_matmul(b, x, *own(w, w_scale, w_zero)), biases and b.Add(*split(own(biases)[0], 2)))
         cell = Cell(
             own(r, r_scale, r_zero),
             None,

@@ -46,6 +46,13 @@ MODELS = {
         zero=[0],
         one=[1],
     ),
+    "squeeze_before_ops_that_need_a_rank": model_of(
+        """(float[n, 1, 3] x) => (float[] y, float[] top, int64[] at) {
+            some = Squeeze(x) y = Einsum<equation="...i,ij->...j">(some, w) top, at = TopK<axis=0>(some, one)
+        }""",
+        w=(3, 2),
+        one=[1],
+    ),
     "template_that_is_fed": model_of(
         "(float[1, 4, h, w] x, float[4, 1, k, k] t) => (float[] y) { y = Conv<group=4>(x, t) }"
     ),

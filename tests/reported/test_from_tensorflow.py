@@ -58,6 +58,12 @@ def rank_that_depends_on_the_batch(x):
     return tf.argmax(y, -1), y[..., 0], tf.concat([y, y], -1), tf.nn.bias_add(y, noise(3))
 
 
+@model("1hw3")
+def ops_that_need_a_rank_after_a_squeeze(x):
+    y = tf.squeeze(x)
+    return tf.transpose(y), tf.roll(y, 1, -1), tf.tensordot(y, noise(3, 2), [[-1], [0]]), tf.matmul(y, y, True)
+
+
 @model("nhw2")
 def saliency_map(x):
     y = tf.nn.max_pool2d(tf.nn.silu(tf.nn.conv2d(x, noise(3, 3, 2, 4), 2, "SAME")), 2, 2, "SAME")
