@@ -28,6 +28,7 @@ written ONNX file. `GRAPHFERRY_DRAWS=100 pytest tests/from_tf` draws more graphs
 
 - Where an op needs a rank that is unknown, it gets a branch for each rank up to 6, and fails in a run with a higher
   one. With three such inputs, or on a list, it is refused. `--shape` supplies the rank, which gives a smaller model.
+- A division by a constant number is a product with its reciprocal, as TensorFlow's graph optimiser makes it.
 - An attribute that a mapper does not handle is refused, unless it has its default value.
 - Input that TensorFlow rejects while it runs, such as an index out of range, may give a value instead of an error."""
 

@@ -4,7 +4,7 @@ import math
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, DType, is_float
-from graphferry.ir.errors import ShapeMismatch
+from graphferry.ir.errors import ShapeMismatch, Unsupported
 from graphferry.ir.types import Ints, axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.axes import constant_axis, scalar
@@ -160,8 +160,10 @@ def fill(b: Builder, shape: Value, value: Value) -> Value:
     return b.Expand(value if value.maybe_shape == () else b.reshape(value, []), b.vector([shape]))
 
 
-@from_tf("ZerosLike")
-def zeros_like(b: Builder, x: Value) -> Value:
+@from_tf("ZerosLike", limits="not of a list, which the gradient of a loop may need")
+def zeros_like(b: Builder, x: object) -> Value:
+    if not isinstance(x, Value):
+        raise Unsupported("the gradient of a list of tensors is not supported", remedy="Export the forward pass alone.")
     return b.Expand(zero(b, x.dtype), b.Shape(x))
 
 

@@ -113,3 +113,12 @@ def test_executes_and_converts(function, shapes, tmp_path):
         for name, written, want in zip(names, converted, session.run(feeds, names), strict=True):
             assert_close(executed[name], want, name)
             assert_close(written, want, name)
+
+
+def test_gradient_through_a_scan_is_refused_by_its_cause(tmp_path):
+    def serve(x):
+        return tf.gradients(tf.scan(lambda total, row: tf.tanh(total * row), x), x)[0]
+
+    source = save(tf.Module(), tmp_path / "source", serving_default=(serve, spec("x", [None, 3])))
+    with pytest.raises(graphferry.Error, match="gradient of a list"):
+        graphferry.import_graph(source)
