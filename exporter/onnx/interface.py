@@ -24,9 +24,9 @@ def is_unranked(type: Type) -> bool:
 
 
 def hide_ranks(graph: Graph) -> None:
-    """Keep shape inference from believing that an input of unknown rank is the scalar that it is declared as."""
+    """Keep shape inference from believing that a value of unknown rank is the scalar that it is declared as."""
     unranked = [value for value in graph.inputs if is_unranked(value.type)]
-    if unranked:
+    if unranked or any(is_unranked(value.type) for value in graph.results):
         recount_users(graph)
     for value in unranked:
         # An input that is returned under its own name stays so; a copy of it has an Identity in between.
@@ -37,6 +37,10 @@ def hide_ranks(graph: Graph) -> None:
             user.detach()
             user.inputs = [hidden if x is value else x for x in user.inputs]
             user.attach()
+    for index, result in enumerate(graph.results):
+        if is_unranked(result.type) and result.producer is not None and len(result.users) > 1:
+            with Builder(graph) as b:  # only the copy is declared, so the other users keep an unknown rank
+                graph.sink.inputs[index] = b.Identity(result)
 
 
 def _through_sequence(b: Builder, x: Value) -> Value:

@@ -9,7 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 OPSET = 20
-_MOST_ELEMENTS = 4000
+_MOST_ELEMENTS = 8000
 _FEWEST_SAMPLES = 3
 
 
@@ -65,12 +65,14 @@ def _model(nodes, inputs, outputs, weights=()):
 class Growing(random.Random):
     """`g.Add(x, y)` adds a node. Arrays and lists among its inputs become constants."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, never_empty=()):
         super().__init__(seed)
+        self.never_empty = never_empty  # ops
         self.noise = np.random.default_rng(seed)
         self.sizes = [{"n": 2, "m": 3}, {"n": 4, "m": 4}, {"n": 1, "m": 5}, {"n": 6, "m": 1}]
         self.sizes += [self.choice([{"n": 0, "m": 2}, {"n": 3, "m": 0}, {"n": 0, "m": 0}]), {"n": 1, "m": 1}]
         self.live = set(range(len(self.sizes)))  # the samples that every node so far accepts
+        self.has_constant_nodes = self.chance(0.3)
         self.tensors, self.inputs, self.nodes, self.weights, self.pool = {}, [], [], [], []
 
     def __getattr__(self, op):
@@ -95,7 +97,9 @@ class Growing(random.Random):
     def input(self, shape, dtype):
         shapes = [[sizes.get(dim, dim) for dim in shape] for sizes in self.sizes]
         tensor = self.named({at: self.numbers(each, dtype) for at, each in enumerate(shapes)})
-        self.inputs.append(declared(tensor, shape))
+        style = self.choice(["named"] * 6 + ["unnamed"] * 2 + ["unranked"])
+        unnamed = [dim if isinstance(dim, int) and self.chance(0.7) else None for dim in shape]
+        self.inputs.append(declared(tensor, {"named": shape, "unnamed": unnamed}.get(style)))
         self.pool.append(tensor)
         return tensor
 
@@ -136,6 +140,7 @@ class Growing(random.Random):
             except Exception:
                 arrays = None
             inputs = [self.tensors[name].samples[number] for name in node.input if name]
+            arrays = arrays if inputs[0].size or node.op_type not in self.never_empty else None
             if arrays and all(map(_is_tame, arrays)) and not _is_disputed(node, inputs, arrays, is_computed):
                 ranks = [array.ndim for array in results.get(0, arrays)]
                 results |= {number: arrays} if ranks == [array.ndim for array in arrays] else {}
@@ -171,6 +176,8 @@ class Growing(random.Random):
                 needed |= names_read(node)
                 nodes.insert(0, node)
         weights = [weight for weight in self.weights if weight.name in needed]
+        if self.has_constant_nodes:  # these fold at once, where weights wait for the optimiser
+            nodes, weights = [helper.make_node("Constant", [], [x.name], value=x) for x in weights] + nodes, []
         return _model(nodes, self.inputs, map(declared, outputs), weights)
 
     def feeds(self):

@@ -20,12 +20,18 @@ def motif(weight):
     return register
 
 
-def random_graph(seed):
+def random_graph(seed, never_empty=()):
     """A graph of about 5 to 25 nodes, and its outputs."""
-    g = Growing(seed)
+    g = Growing(seed, never_empty)
+    dims = g.choice([["n", "n", "m", "m", 1, 2, 3, 4]] * 4 + [[1, 2, 3, 4, 6]])
+    if g.chance(0.25):  # on either side of the sizes at which folding and symbolic elements stop
+        g.pool.append(
+            g.constant(g.numbers(g.choice([[2, 3], [1, 2, 3, 4], [65], [32, 32], [2, 23, 23]]), g.choice(_DTYPES)))
+        )
     for _ in range(g.randint(1, 3)):
-        shape = [g.choice(["n", "n", "m", "m", 1, 2, 3, 4]) for _ in range(g.choice([1, 2, 2, 3, 3, 4, 4]))]
+        shape = [g.choice(dims) for _ in range(g.choice([1, 2, 2, 3, 3, 4, 4]))]
         g.input(shape, g.choice(_DTYPES) if g.chance(0.2) else np.float32)
+    g.shuffle(g.pool)
     count = g.randint(5, 25)
     while len(g.nodes) < count:
         g.attempt(g.choice(MOTIFS))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphferry
-from harness.onnx_written import written
+from harness.onnx_written import run_written, written
 from harness.rewrites import feeds_for, in_onnxruntime, model_of, ops_left
 
 
@@ -69,3 +69,9 @@ def test_a_branch_that_is_not_taken_may_be_for_another_rank(node):
     }}"""
     x, graph = np.ones((2, 3), "f"), graphferry.import_graph(model_of(text, two=[2]))
     np.testing.assert_array_equal(graphferry.run(graph, {"x": x, "c": np.array(False)})["y"], -x)
+
+
+def test_an_output_of_unknown_rank_is_no_scalar_to_its_other_users():
+    model = model_of("(float[] x) => (float[] y, int64[] s) {y = Relu(x) t = Shape(y) s = Neg(t)}")
+    _, negated = run_written(written(graphferry.import_graph(model))[0], [np.ones((2, 3), "f")])
+    assert negated.tolist() == [-2, -3]

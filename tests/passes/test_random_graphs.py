@@ -40,6 +40,12 @@ def as_onnx(graph, folder):
     return lambda feeds: session.run(None, feeds)
 
 
+def as_older_onnx(graph, folder):
+    wraps = any(node.attrs.get("mode") == "wrap" for node in graph.walk())  # older opsets may refuse that
+    session = session_of(written(graph, opset=19 if wraps else 13)[0])
+    return lambda feeds: session.run(None, feeds)
+
+
 def as_saved_model(graph, folder):
     from harness.to_tensorflow import session_on
 
@@ -48,7 +54,7 @@ def as_saved_model(graph, folder):
     return lambda feeds: session.run(feeds, [output.name for output in graph.outputs])
 
 
-WAYS = (with_types_checked, optimized_with_types_checked, in_executor, as_onnx)
+WAYS = (with_types_checked, optimized_with_types_checked, in_executor, as_onnx, as_older_onnx)
 
 
 def compare(model, samples, ways, folder):
@@ -65,7 +71,8 @@ def compare(model, samples, ways, folder):
 
 def check(seed, ways, folder):
     """A failure is shown on the shortest part of the graph that has it."""
-    g, outputs = random_graph(seed)
+    # With oneDNN, TensorFlow's convolutions give an empty input back in its own shape.
+    g, outputs = random_graph(seed, never_empty=("Conv", "ConvTranspose") if as_saved_model in ways else ())
     try:
         compare(g.model(outputs), g.feeds(), ways, folder)
     except Exception as fault:
