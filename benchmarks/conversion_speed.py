@@ -1,8 +1,8 @@
 """The time and memory that converting takes."""
 
-import math
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from converters import Converters, remove
@@ -40,16 +40,21 @@ def scaling(converters: Converters, models: Sequence[Path]) -> None:
 
 
 def weights(converters: Converters, models: Sequence[Path]) -> None:
-    largest = 4 * LARGE_WIDTH**2 / 1e6
-    heading(f"Large weights, {largest:.0f} MB a tensor", "Direction", "graphferry", "`cp`", "Ratio", "Wall time")
-    [source] = made(converters.work / "models", "large_weights")
-    copy = converters.target("copy", "weights", "")
-    for direction, suffix in {"SavedModel to ONNX": ".onnx", "ONNX to SavedModel": ""}.items():
-        size = math.fsum(path.stat().st_size for path in source.rglob("*")) / 1e9
-        floor = converters.median(["cp", "-R", source, copy], copy)
-        remove(copy.parent)
-        ours = converters.graphferry(direction, source / "model.onnx" if not suffix else source, suffix)
-        row(f"{direction}, {size:.2f} GB", ours, floor, ratio(ours, floor), f"{ours.wall:.1f} s, {floor.wall:.1f} s")
-        source = converters.target("graphferry", direction).parent
-    for direction in ("SavedModel to ONNX", "ONNX to SavedModel"):
-        remove(converters.target("graphferry", direction).parent)
+    """The two take turns, and the range is shown: what a write costs depends on the state of the system's memory."""
+    title = f"Large weights, {4 * LARGE_WIDTH**2 / 1e6:.0f} MB a tensor"
+    heading(title, "Direction", "graphferry", "Its slowest", "`cp`", "Its slowest", "Ratio")
+    [folder] = made(converters.work / "models", "large_weights")
+    once, copy = replace(converters, runs=1), converters.target("copy", "weights", "")
+    there, back = converters.target("graphferry", "there"), converters.target("graphferry", "back", "")
+    for direction, source, target in (("SavedModel to ONNX", folder, there), ("ONNX to SavedModel", there, back)):
+        ours, floors = [], []
+        for _ in range(converters.runs):
+            remove(target.parent)
+            floors.append(once.median(["cp", "-RL", source if source.is_dir() else source.parent, copy], copy))
+            remove(copy.parent)
+            ours.append(once.graphferry(target.parent.name, source, target.suffix))
+        size = sum(path.stat().st_size for path in target.parent.rglob("*")) / 1e9
+        cells = [cell for costs in (ours, floors) for cell in (min(costs), f"{max(costs).cpu:.2f} s")]
+        row(f"{direction}, {size:.2f} GB", *cells, ratio(min(ours), min(floors)))
+    remove(there.parent)
+    remove(back.parent)
