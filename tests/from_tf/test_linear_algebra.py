@@ -49,7 +49,8 @@ def test_solve(draw):
 @case("Cholesky")
 def test_cholesky(draw):
     values = dominant(draw, square_shape(draw), draw.choice(DTYPES))
-    values[..., -1:, -1:] *= draw.choice([1, 1, 1, -1])
+    if values.dtype.kind != "c":  # where a complex one fails, TensorFlow returns uninitialised memory
+        values[..., -1:, -1:] *= draw.choice([1, 1, 1, -1])
     return draw.call(draw.input(values))
 
 

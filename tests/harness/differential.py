@@ -114,7 +114,9 @@ def _run_tensorflow(spec, draw):
     if draw.op not in _ops_in(graph_def):
         raise _Redraw(f"the graph has no {draw.op}")
     triples = zip(outputs, arrays, results, strict=True)
-    return graph_def, {output.name: (_decoded(array), result.dtype.name) for output, array, result in triples}
+    return graph_def, {
+        output.name: (_decoded(array), result.dtype.base_dtype.name) for output, array, result in triples
+    }
 
 
 def _plain_session():
