@@ -35,7 +35,6 @@ class Session(Protocol):
 
 def import_tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # without it, a CPU runs no channels-first convolution
     import tensorflow
 
     return tensorflow

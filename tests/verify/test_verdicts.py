@@ -67,3 +67,16 @@ def test_a_runtime_that_crashes_or_hangs_is_reported_as_that(opener, arguments, 
         process.open(opener, *arguments)
         with pytest.raises(RuntimeLost, match=f"ONNX Runtime {message}"):
             process.wait()
+
+
+@pytest.mark.parametrize(("depth", "layout"), [(6, "NCHW"), (3, "NHWC")], ids=["channels first", "groups"])
+def test_a_model_that_needs_onednn_gets_it(depth, layout, tmp_path, monkeypatch):
+    from harness.tensorflow import tf
+
+    filter = np.random.default_rng(0).normal(size=(2, 2, depth, 4)).astype("f")
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, 6, 6, 6], "x")
+        y = tf.nn.bias_add(tf.nn.conv2d(x, filter, 1, "SAME", layout), filter[0, 0, 0], layout)
+        tf.nn.max_pool2d(y, 2, 2, "VALID", layout)
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
+    assert graphferry.convert(graph.as_graph_def(), tmp_path / "model.onnx").verified
