@@ -23,7 +23,8 @@ def is_file(name: str) -> bool:
 
 def _load_file(path: Path) -> None:
     spec = importlib.util.spec_from_file_location(f"graphferry_plugin_{len(sys.modules)}", path)
-    if spec is None or spec.loader is None or not path.is_file():
+    if spec is None or not path.is_file():
         raise BadArgument("there is no such Python file", file=path, remedy="Give --plugin a .py file or a module.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not through the bytecode cache, which misses an edit that keeps the file's size within one second.
+    exec(compile(path.read_bytes(), str(spec.origin), "exec"), module.__dict__)

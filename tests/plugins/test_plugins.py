@@ -85,13 +85,15 @@ def test_every_command_takes_plugins():
     assert "com.example.Snake" in cli("ops", "snake", "--plugin", MODULE).stdout
 
 
-def test_a_batch_hands_its_plugins_to_its_workers(tmp_path):
+def test_a_batch_hands_its_plugins_to_its_workers(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     (tmp_path / "models").mkdir()
     (tmp_path / "models/m.pbtxt").write_text(SHRINKING)
     command = ["batch", tmp_path / "models", tmp_path / "out", "--no-verify", "--plugin", tmp_path / "mine.py"]
     for op, expected in (("Abs", [8, 0.25]), ("Neg", [8, -0.25])):  # a changed plug-in is a reason to convert again
         rule = f"plugins.from_tf('Addons>Softshrink')(lambda b, x, **_: b.{op}(x))"
         (tmp_path / "mine.py").write_text(f"from graphferry import plugins\n{rule}")
+        os.utime(tmp_path / "mine.py", (0, 0))  # cached bytecode would look fresh
         assert cli(*command).exit_code == 0
         assert in_onnx_runtime(tmp_path / "out/m.onnx").tolist() == expected
 
