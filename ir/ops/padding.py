@@ -73,7 +73,7 @@ def pad_by_gathering(
         size = b.dim(x, axis)
         positions = b.Range(-before, size + after, 1)
         if mode == "constant":
-            border = b.Expand(fill, [1 if at == axis % x.rank else dim for at, dim in enumerate(b.dims(x))])
+            border = b.Expand(fill, _with_unit_axis(b, x, axis))
             x = b.Concat(x, border, axis=axis)
             sources = b.Where((positions < 0) | (positions >= size), size, positions)
         else:
@@ -81,6 +81,12 @@ def pad_by_gathering(
             sources = first + _folded(b, positions - first, size + b.Min(after, 0) - first, mode)
         x = b.Gather(x, sources, axis=axis)
     return x
+
+
+def _with_unit_axis(b: Builder, x: Value, axis: int) -> Value:
+    """The shape of `x`, whose rank may be unknown, with a 1 at `axis`."""
+    after = [] if axis == -1 else [b.Shape(x, start=axis + 1)]
+    return b.vector([b.Shape(x, end=axis), 1, *after])
 
 
 def _folded(b: Builder, positions: Value, size: Value, mode: str) -> Value:

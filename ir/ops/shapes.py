@@ -112,7 +112,8 @@ def reshape_type(x: Value, shape: Value, *, allowzero: int) -> TensorType:
     missing: Dim | None = None
     if source is not None:
         total = dims.product(source)
-        if len(open_axes) == 1 and rest != 0:
+        # Where the rest turns out 0, any size fits that is not -1: an empty stack gets its shape back that way.
+        if len(open_axes) == 1 and rest != 0 and (None not in sizes or isinstance(rest, int)):
             missing = total // rest
         if len(open_axes) <= 1 and isinstance(total, int) and isinstance(rest, int):
             has_room = total % rest == 0 if open_axes and rest else total == rest

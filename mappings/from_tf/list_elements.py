@@ -50,7 +50,9 @@ class Elements:
         known = x.maybe_shape
         if known is not None and (len(known) != len(wanted) or all(map(_adds_nothing, wanted, known))):
             return x
-        return b.reshape(x, [_or_actual(b, size, x, axis) for axis, size in enumerate(wanted)])
+        # An empty stack of elements of unknown rank has one axis only.
+        actual = b.Shape(x) if known is not None else b.vector([b.Shape(x), *[0] * len(wanted)])
+        return b.reshape(x, [_or_actual(b, size, actual, axis) for axis, size in enumerate(wanted)])
 
 
 def partial_shape(b: Builder, shape: Value) -> PartialShape:
@@ -98,7 +100,7 @@ def _adds_nothing(size: Size, dim: Dim) -> bool:
     return size is None or isinstance(dim, int) or (isinstance(size, Value) and dim_of(size) == dim)
 
 
-def _or_actual(b: Builder, size: Size, x: Value, axis: int) -> Value | int:
+def _or_actual(b: Builder, size: Size, actual: Value, axis: int) -> Value | int:
     if size is None:
-        return b.dim(x, axis)
-    return size if isinstance(size, int) or _is_size(size) else b.Where(size < 0, b.dim(x, axis), size)
+        return b.Gather(actual, axis)
+    return size if isinstance(size, int) or _is_size(size) else b.Where(size < 0, b.Gather(actual, axis), size)

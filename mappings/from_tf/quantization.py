@@ -129,7 +129,7 @@ def _within_range(b: Builder, x: Value, low: Value, high: Value, axis: int) -> V
     return b.Where((x < low) | (x > high), 0, x)
 
 
-@from_tf("QuantizeV2")
+@from_tf("QuantizeV2", limits="SCALED follows TensorFlow's own kernel; oneDNN's, for HALF_TO_EVEN, scales otherwise")
 def quantize(
     b: Builder,
     x: Value,

@@ -43,7 +43,14 @@ def test_reshape(draw):
     target = [int(size) for size in draw.rng.permutation([*shape[:cut], math.prod(shape[cut:])])]
     if draw.flag():
         target[draw.axis(len(target))] = -1
-    return draw.call(anything(draw, shape), indices(draw, target))
+    is_ambiguous = 0 in target and -1 in target  # a stated limit, unless the sizes are constant
+    return draw.call(anything(draw, shape), np.int32(target) if is_ambiguous else indices(draw, target))
+
+
+@case("Reshape")
+def test_an_empty_tensor_takes_any_size(draw):
+    x = draw.input(np.zeros((0, 2), "f"), static=[])
+    return draw.call(x, [tf.shape(x)[0], draw.input(np.int32(draw.integer(3, 5)))])
 
 
 @case("Reshape", unranked=True)

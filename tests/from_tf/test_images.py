@@ -169,6 +169,7 @@ def test_quantize(draw):
     mode = draw.choice(["MIN_COMBINED", "SCALED", "MIN_FIRST"][: 2 if axis >= 0 else 3])
     attrs = {"mode": mode, "narrow_range": draw.flag(), "axis": axis}
     round_mode = "HALF_TO_EVEN" if mode == "SCALED" and draw.flag() else "HALF_AWAY_FROM_ZERO"
+    attrs["narrow_range"] |= round_mode == "HALF_TO_EVEN" and axis < 0  # or oneDNN's kernel would take over
     levels, low, high = tf.raw_ops.QuantizeV2(
         input=signal(draw, shape), min_range=ends[0], max_range=ends[1], T=dtype, round_mode=round_mode, **attrs
     )

@@ -49,8 +49,10 @@ def test_solve(draw):
 @case("Cholesky")
 def test_cholesky(draw):
     values = dominant(draw, square_shape(draw), draw.choice(DTYPES))
-    if values.dtype.kind != "c":  # where a complex one fails, TensorFlow returns uninitialised memory
-        values[..., -1:, -1:] *= draw.choice([1, 1, 1, -1])
+    # Where it fails, TensorFlow leaves the upper triangle uninitialised, and marks a complex result in no way.
+    if values.dtype.kind != "c" and draw.flag(0.25):
+        values[..., -1:, -1:] *= -1
+        return tf.linalg.band_part(draw.call(draw.input(values)), -1, 0)
     return draw.call(draw.input(values))
 
 

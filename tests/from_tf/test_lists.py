@@ -229,3 +229,11 @@ def test_read_and_written_in_nested_control_flow(draw):
 @case("TensorListSetItem")
 def test_map_over_strings(draw):
     return tf.map_fn(lambda row: tf.strings.join([row, "!"]), draw.tensor(draw.shape((1, 2), low=2), "string"))
+
+
+@case("TensorListStack")
+def test_an_empty_stack_has_the_shape_that_is_fed(draw):
+    shape, typed = draw.input(np.int32([3]), static=True), {"element_dtype": tf.float32}
+    empty = raw.EmptyTensorList(element_shape=shape, max_num_elements=-1, **typed)
+    reserved = raw.TensorListReserve(element_shape=shape, num_elements=draw.input(np.int32(0)), **typed)
+    return draw.call(raw.TensorListConcatLists(input_a=empty, input_b=reserved, **typed), shape, **typed)

@@ -46,7 +46,8 @@ def convolution(draw, count=None):
     if is_retired:
         as_old_graph()
     geometry = Geometry(draw, count, explicit="3D" not in draw.op, dilated=True, any_format=not is_retired)
-    if draw.op != "Conv2D":  # for an empty batch, TensorFlow's other kernels give the input's shape
+    # For an empty batch, TensorFlow's other kernels give the input's shape.
+    if draw.op != "Conv2D" or geometry.format == "NCHW" or max(geometry.dilations) > 1:
         geometry.batch = max(geometry.batch, 1)
     geometry.attrs["dilations"] = geometry.per_axis(geometry.dilations)
     depth, count, groups = draw.integer(1, 3), draw.integer(1, 3), draw.choice([1, 1, 2])

@@ -11,7 +11,9 @@ def target(draw):
     """Resize's scales and sizes for two axes, one of them None."""
     if draw.flag():
         return None, Fixed(draw.integers(1, 12, 2))
-    return Fixed(np.float32([draw.choice(0.5, 1, 2, 3, draw.real(0.4, 3)) for _ in range(2)])), None
+    # Just above 1, a scale keeps the size, and ONNX Runtime may then copy the axis.
+    scales = [draw.choice(0.5, 1, 2, 3, draw.choice(draw.real(0.4, 1), draw.real(1.34, 3))) for _ in range(2)]
+    return Fixed(np.float32(scales)), None
 
 
 @drawn("Resize")

@@ -75,3 +75,12 @@ def test_an_output_of_unknown_rank_is_no_scalar_to_its_other_users():
     model = model_of("(float[] x) => (float[] y, int64[] s) {y = Relu(x) t = Shape(y) s = Neg(t)}")
     _, negated = run_written(written(graphferry.import_graph(model))[0], [np.ones((2, 3), "f")])
     assert negated.tolist() == [-2, -3]
+
+
+@pytest.mark.parametrize("axis", [0, -1, -2])
+def test_strings_of_unknown_rank_are_padded(axis):
+    model = model_of('(string[] x) => (string[] y) {y = Pad(x, pads, "", axes)}', pads=[1, 2], axes=[axis])
+    x, amounts = np.array([["a", "b"], ["c", "d"]], object), [(0, 0), (0, 0)]
+    amounts[axis] = (1, 2)
+    (padded,) = run_written(written(graphferry.import_graph(model))[0], [x])
+    assert padded.tolist() == np.pad(x, amounts, constant_values="").tolist()
