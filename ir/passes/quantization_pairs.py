@@ -21,7 +21,7 @@ def recover_pair(b: Builder, node: Node) -> Replacement:
     steps, zeros = step.constant(), zero.constant()
     if steps is None or zeros is None or x.dtype != FLOAT32 or last - first not in (254, 255):
         return rounded
-    if not (np.isfinite(steps) & (steps > 1e-30)).all() or (steps.size > 1 and x.maybe_shape is None):
+    if not steps.size or not (np.isfinite(steps) & (steps > 1e-30)).all() or (steps.size > 1 and x.maybe_shape is None):
         return rounded
     dtype, shape = INT8 if first < 0 else UINT8, [-1] if steps.size > 1 else []
     scale, zero_point = steps.reshape(shape), np.broadcast_to(zeros, steps.shape).reshape(shape).astype(dtype)

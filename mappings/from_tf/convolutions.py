@@ -44,7 +44,7 @@ def _depthwise_on_any_channels(b: Builder, x: Value, filter: Value, window: Wind
     return layout.from_channels_first(b, b.reshape(y, [batch, channels * multiplier, height, width]))
 
 
-@from_tf("Conv", ignores=("groups",))  # the filter's shape says the same
+@from_tf("Conv", ignores=("groups",), limits="in 3D, as Conv3D")  # the filter's shape gives the groups
 def convolution_of_any_rank(
     b: Builder,
     x: Value,

@@ -145,6 +145,12 @@ def test_fake_quantization(draw):
     return draw.call(signal(draw, shape), draw.operand(low * factor), draw.operand(high * factor), **attrs)
 
 
+@case("FakeQuantWithMinMaxVarsPerChannel")
+def test_fake_quantization_of_no_channels(draw):
+    nothing = np.float32([])
+    return draw.call(draw.input(nothing), nothing, nothing)
+
+
 def sliced(draw, dtype="float32"):
     """A shape, an axis or -1 for none, and a range for each slice along it."""
     shape = draw.shape((1, 3), low=2, empty=False)

@@ -227,7 +227,8 @@ def test_hash_bucket(draw):
 @case("Fingerprint")
 def test_fingerprint(draw):
     dtype = draw.choice(["string", "string", "float32", "int64", "uint8", "bool"])
-    return draw.call(draw.tensor(draw.shape((1, 3)), dtype), "farmhash64")
+    # Of a row without strings, TensorFlow returns uninitialised memory.
+    return draw.call(draw.tensor(draw.shape((1, 3), empty=dtype != "string"), dtype), "farmhash64")
 
 
 def features(draw, rows, dense_dtypes=("string", "int64")):

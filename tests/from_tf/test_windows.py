@@ -46,9 +46,7 @@ def convolution(draw, count=None):
     if is_retired:
         as_old_graph()
     geometry = Geometry(draw, count, explicit="3D" not in draw.op, dilated=True, any_format=not is_retired)
-    # For an empty batch, TensorFlow's other kernels give the input's shape.
-    if draw.op != "Conv2D" or geometry.format == "NCHW" or max(geometry.dilations) > 1:
-        geometry.batch = max(geometry.batch, 1)
+    geometry.batch = max(geometry.batch, 1)  # for an empty one, many of TensorFlow's kernels give the input's shape
     geometry.attrs["dilations"] = geometry.per_axis(geometry.dilations)
     depth, count, groups = draw.integer(1, 3), draw.integer(1, 3), draw.choice([1, 1, 2])
     if "Depthwise" in draw.op:
@@ -84,6 +82,8 @@ def test_depthwise_convolution_on_any_number_of_channels(draw):
 @case("Conv")
 def test_convolution_of_any_rank(draw):
     geometry, x, filter, _ = convolution(draw, draw.integer(2, 3))
+    if len(geometry.kernel) == 3 and max(np.subtract(geometry.strides, geometry.kernel)) > 1:
+        geometry.attrs["strides"] = [1] * 5  # TensorFlow would pad by a negative amount
     extra, channel_axis = draw.shape((0, 1), empty=False), geometry.format.index("C")
     attrs = geometry.attrs | {"data_format": "CHANNELS_FIRST" if channel_axis == 1 else "CHANNELS_LAST"}
     data = draw.input(draw.array([*extra, *x]), static=[len(extra) + channel_axis])
