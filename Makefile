@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 DEMO_READY := .venv/.installed-for-demo
-SUBPACKAGES := executor exporter formats importer ir mappings
+LAYERS := executor exporter formats importer ir mappings verification
 
 .PHONY: demo test lint typecheck wheel-check
 
@@ -17,12 +17,8 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow package-dir, so the folders are linked as they install.
 typecheck: $(READY)
-	@rm -rf build/typed && mkdir -p build/typed/graphferry
-	@ln -s $(addprefix ../../../,$(wildcard api/*) $(SUBPACKAGES)) build/typed/graphferry/
-	@ln -s ../../../verify build/typed/graphferry/verification
-	$(BIN)/mypy build/typed/graphferry
+	$(BIN)/mypy graphferry
 
 # The wheel, installed away from the checkout and without TensorFlow, must convert a model.
 wheel-check: $(READY)
@@ -37,5 +33,5 @@ $(DEMO_READY): EXTRA := tensorflow
 $(READY) $(DEMO_READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[$(EXTRA)]"
-	@$(BIN)/python -m compileall -q api verify $(SUBPACKAGES)
+	@$(BIN)/python -m compileall -q graphferry $(LAYERS)
 	@touch $@

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.installed import load_installed
+from graphferry.ir.plugin_loading import load_installed
 from graphferry.ir.schemas import Schema, schema_of
 from graphferry.ir.value import Value
 
@@ -85,14 +85,13 @@ class Table(Generic[T]):
     def _import_modules(self, skipped: Collection[str]) -> None:
         load_installed()
         with self._lock:
-            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
-                if module.name not in skipped:
-                    _import_whole(f"{self._package}.{module.name}")
+            _import_whole(self._package, {f"{self._package}.{name}" for name in skipped})
 
 
-def _import_whole(name: str) -> None:
-    for module in pkgutil.walk_packages(getattr(importlib.import_module(name), "__path__", []), f"{name}."):
-        importlib.import_module(module.name)
+def _import_whole(name: str, skipped: Collection[str]) -> None:
+    for module in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", []), f"{name}."):
+        if module.name not in skipped:
+            _import_whole(module.name, skipped)
 
 
 @dataclass
@@ -119,9 +118,9 @@ class Op:
 
 OPS: Table[Op] = Table(
     "graphferry.ir.ops",
-    rare="attention beam_search bessel complex_numbers examples factorizations gamma_functions gguf gradients grids"
-    " image_decoding losses ml optimizers packing quantization simulated_quantization spectra string_codecs"
-    " string_edits",
+    rare="gradients images.decoding images.grids linalg.eigenvalues linalg.factorizations math.complex_numbers ml"
+    " nn.attention nn.beam_search nn.losses nn.optimizers quantized special.bessel special.gamma_functions"
+    " text.example_parsing text.string_codecs text.string_edits",
 )
 
 

@@ -11,8 +11,8 @@ import click
 import graphferry
 from graphferry import backend, plugins, testing
 from graphferry.cli import main
-from graphferry.ir.installed import GROUP
-from graphferry.verification import report
+from graphferry.ir.plugin_loading import GROUP
+from graphferry.verification.reporting import report
 
 LISTING = Path(__file__).parent.parent / "tests/public_api.txt"
 _OPERATORS = "add sub mul truediv matmul and or neg invert lt le gt ge"

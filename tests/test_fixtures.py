@@ -4,7 +4,7 @@ import pytest
 
 import graphferry
 from graphferry.testing import assert_golden
-from graphferry.verification.comparison import Tolerance, compare
+from graphferry.verification.judging.comparison import Tolerance, compare
 from graphferry.verification.golden.record import read_record
 from harness.pairs import FIXTURES
 

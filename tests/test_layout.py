@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "importer": {"ir", "formats", "mappings"},
     "exporter": {"ir", "formats", "mappings"},
     "executor": {"ir", "exporter"},
-    "verify": {"ir", "formats", "mappings", "importer", "exporter", "executor"},
+    "verification": {"ir", "formats", "mappings", "importer", "exporter", "executor"},
 }
 
 
@@ -35,7 +35,7 @@ def test_imports_point_one_way(folder):
         for path in (ROOT / folder).rglob("*.py")
         for module in imported_modules(path)
         if module.split(".")[0] == "graphferry"
-        and FOLDERS.get(".".join(module.split(".")[:2]), "api") not in {folder, *MAY_IMPORT[folder]}
+        and FOLDERS.get(".".join(module.split(".")[:2]), "graphferry") not in {folder, *MAY_IMPORT[folder]}
     ]
     assert strays == []
 

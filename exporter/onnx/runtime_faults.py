@@ -10,7 +10,7 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT64, STRING
 from graphferry.ir.graph import Graph, Node
-from graphferry.ir.ops.reductions import reduced_axes
+from graphferry.ir.ops.math.reductions import reduced_axes
 from graphferry.ir.passes.rewriter import Replacement, Rules, rewrite
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.downgrades import reduce_axis_by_axis

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from graphferry.ir import dims
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.windows import windows_of
+from graphferry.ir.ops.nn.windows import windows_of
 
 Limit = Callable[[Node], bool]
 _LIMITS: dict[str, list[Limit]] = {}

@@ -11,7 +11,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, UINT64
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.windows import explicit_pads, pad_spatially, sizes_of, windows_of
+from graphferry.ir.ops.nn.windows import explicit_pads, pad_spatially, sizes_of, windows_of
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.types import SequenceType
 from graphferry.ir.value import Value

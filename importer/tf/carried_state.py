@@ -12,7 +12,7 @@ from graphferry.formats.tf.records import Attrs, Node
 from graphferry.importer.tf.effects import LOOPS, resource_key
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.resources import Resource, Variable
+from graphferry.mappings.from_tf.state.resources import Resource, Variable
 
 if TYPE_CHECKING:
     from graphferry.importer.tf.translator import Translator

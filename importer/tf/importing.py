@@ -18,7 +18,7 @@ from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.resources import Variable
+from graphferry.mappings.from_tf.state.resources import Variable
 
 
 def import_tensorflow(

@@ -6,7 +6,7 @@ from graphferry.importer.tf.translator import Outputs, Translator
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Origin
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.resources import Resource
+from graphferry.mappings.from_tf.state.resources import Resource
 
 
 def open_state(translator: Translator, schedule: Schedule) -> dict[Resource, list[Value]]:

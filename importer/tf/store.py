@@ -26,7 +26,7 @@ from graphferry.ir.dtypes import STRING, DType
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.resources import Resource, Variable
+from graphferry.mappings.from_tf.state.resources import Resource, Variable
 
 INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")

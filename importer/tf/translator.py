@@ -13,7 +13,7 @@ from graphferry.formats.tf.op_defs import OpDef
 from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, Node, Ref, tensor_name
 from graphferry.importer.tf.carried_state import map_with_state
 from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES, TEXT_FILE_READERS
-from graphferry.importer.tf.keeping import keep_node
+from graphferry.importer.tf.custom import keep_node
 from graphferry.importer.tf.program import MOST_INLINED_NODES, UNUSED, Program
 from graphferry.importer.tf.unsupported import is_unmapped
 from graphferry.ir.builder import Builder
@@ -23,7 +23,7 @@ from graphferry.ir.progress import tracked
 from graphferry.ir.ranks import at_any_rank
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import MAPPERS
-from graphferry.mappings.from_tf.resources import Resource, Variable
+from graphferry.mappings.from_tf.state.resources import Resource, Variable
 
 Outputs = dict[str, Sequence[Any]]  # by node: values, resources, or what else its mapper gave
 

@@ -8,7 +8,7 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.einsum import parse_equation
+from graphferry.ir.ops.linalg.einsum import parse_equation
 from graphferry.ir.passes.matching import either_order, scalar_of, sole_producer
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.value import Value

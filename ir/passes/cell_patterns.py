@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphferry.ir.dtypes import Array
-from graphferry.ir.ops.recurrent_cells import FAMILIES
+from graphferry.ir.ops.nn.recurrent_cells import FAMILIES
 from graphferry.ir.passes.affine_forms import Affine, AffineReader, NoMatch, columns_of, row_of, width_of
 from graphferry.ir.passes.matching import either_order, scalar_of
 from graphferry.ir.value import Value

@@ -12,7 +12,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, is_complex
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Body, Graph, Node
-from graphferry.ir.ops.complex_numbers import as_pairs, from_pairs, part_dtype
+from graphferry.ir.ops.math.complex_numbers import as_pairs, from_pairs, part_dtype
 from graphferry.ir.passes.complex_arithmetic import ARITHMETIC, parts
 from graphferry.ir.passes.complex_transforms import accurate_transform
 from graphferry.ir.passes.rewriter import Replacement, Rules, recount_users, rewrite

@@ -2,7 +2,7 @@
 
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.graph import Graph, Node
-from graphferry.ir.ops.recurrent_cells import FAMILIES
+from graphferry.ir.ops.nn.recurrent_cells import FAMILIES
 from graphferry.ir.passes.matching import permutation
 from graphferry.ir.passes.rewriter import Replacement, Rules, rewrite
 from graphferry.ir.value import Value

@@ -6,7 +6,7 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Body, Graph, Node
-from graphferry.ir.ops.control import outer_symbols, runs_every_turn
+from graphferry.ir.ops.control_flow.if_and_loop import outer_symbols, runs_every_turn
 from graphferry.ir.ops.gradients.barriers import INDIFFERENT
 from graphferry.ir.ops.gradients.parts import added, added_along, carries_gradient, sequence_of, zeros_like
 from graphferry.ir.passes.tape import RECORDERS, Operands, Pullback, Row, Tape

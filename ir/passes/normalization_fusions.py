@@ -7,7 +7,7 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.reductions import reduced_axes
+from graphferry.ir.ops.math.reductions import reduced_axes
 from graphferry.ir.passes.matching import either_order, keeps_shape, scalar_of, sole_producer
 from graphferry.ir.passes.polynomials import expand, producers_below, term
 from graphferry.ir.passes.rewriter import Replacement, Rules

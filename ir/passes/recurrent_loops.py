@@ -10,7 +10,7 @@ from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT32, INT64
 from graphferry.ir.graph import Body, Graph, Node
-from graphferry.ir.ops.control import runs_every_turn
+from graphferry.ir.ops.control_flow.if_and_loop import runs_every_turn
 from graphferry.ir.passes.affine_forms import NoMatch, width_of
 from graphferry.ir.passes.cell_patterns import Cell, find_cell
 from graphferry.ir.passes.directions import FLIPS, join_directions, unflipped

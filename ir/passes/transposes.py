@@ -9,7 +9,7 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Graph, Node
-from graphferry.ir.ops.elementwise import ELEMENTWISE
+from graphferry.ir.ops.math.elementwise import ELEMENTWISE
 from graphferry.ir.passes.axis_rules import MOVES_AXES, inverse
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.matching import permutation, sole_producer

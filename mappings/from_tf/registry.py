@@ -36,9 +36,9 @@ class Mapper:
 MAPPERS: Table[Mapper] = Table(
     "graphferry.mappings.from_tf",
     # Those of control flow are the dearest to import.
-    rare="block_cells branches carrying colors cudnn diagonals fractional_pools fused gradients linear_algebra"
-    " list_elements list_forms lists loop_counters loop_lists loops losses parsing patches philox quantization random"
-    " signals sparse sparse_arithmetic sparse_counts stateless_gamma stateless_random tensor_arrays tokens xla",
+    rare="control_flow images.colors images.patches math.diagonals math.linear_algebra math.signals nn.block_cells"
+    " nn.cudnn nn.fractional_pools nn.fused nn.gradients nn.losses nn.quantization nn.xla random sparse.arithmetic"
+    " sparse.counts sparse.entries text.parsing text.tokens",
 )
 
 

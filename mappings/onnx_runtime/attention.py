@@ -3,7 +3,7 @@
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64, DType
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.ops.attention import merge_heads, split_heads
+from graphferry.ir.ops.nn.attention import merge_heads, split_heads
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_runtime.fusions import plus

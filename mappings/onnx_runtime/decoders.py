@@ -5,7 +5,7 @@ import math
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.errors import InvalidModel, Unsupported
-from graphferry.ir.ops.attention import merge_heads, split_heads
+from graphferry.ir.ops.nn.attention import merge_heads, split_heads
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_runtime.fusions import plus
 from graphferry.mappings.onnx_runtime.registry import runtime_op

@@ -4,9 +4,9 @@ from typing import Any
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
-from graphferry.ir.ops.recurrent import IS_BACKWARD, sweep
-from graphferry.ir.ops.recurrent_cells import FAMILIES, Cell, activations_of, lstm_step
-from graphferry.ir.ops.windows import size_of
+from graphferry.ir.ops.nn.recurrent import IS_BACKWARD, sweep
+from graphferry.ir.ops.nn.recurrent_cells import FAMILIES, Cell, activations_of, lstm_step
+from graphferry.ir.ops.nn.windows import size_of
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_runtime.fusions import plus
 from graphferry.mappings.onnx_runtime.quantized import dynamic_matmul

@@ -4,9 +4,9 @@ import re
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel, Unsupported
-from graphferry.ir.ops.rows import kept, kept_splits, lengths_of, longest
-from graphferry.ir.ops.string_bytes import characters, pieces
-from graphferry.ir.ops.text import compile_pattern
+from graphferry.ir.ops.arrays.rows import kept, kept_splits, lengths_of, longest
+from graphferry.ir.ops.text.string_bytes import characters, pieces
+from graphferry.ir.ops.text.strings import compile_pattern
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_runtime.registry import runtime_op
 

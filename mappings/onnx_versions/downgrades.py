@@ -9,7 +9,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.windows import output_sizes, windows_of
+from graphferry.ir.ops.nn.windows import output_sizes, windows_of
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.value import Value
 

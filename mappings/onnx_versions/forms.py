@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.windows import windows_of
+from graphferry.ir.ops.nn.windows import windows_of
 from graphferry.ir.registry import definition
 from graphferry.ir.schemas import Schema, schema_of
 from graphferry.ir.value import Value

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from graphferry.ir.dtypes import BOOL, INT32, INT64, DType
 from graphferry.ir.graph import Body, Graph, Node
-from graphferry.ir.ops.control import runs_every_turn
+from graphferry.ir.ops.control_flow.if_and_loop import runs_every_turn
 from graphferry.ir.types import OptionalType, SequenceType, TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder

@@ -7,8 +7,8 @@ from typing import Any
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dtypes import INT32, is_float
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.convolutions import transposed_crops
-from graphferry.ir.ops.windows import Size, Window, size_of, sizes_of, windows_of
+from graphferry.ir.ops.nn.convolutions import transposed_crops
+from graphferry.ir.ops.nn.windows import Size, Window, size_of, sizes_of, windows_of
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.native import native
 from graphferry.mappings.to_tf.registry import lowering

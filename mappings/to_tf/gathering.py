@@ -4,7 +4,7 @@ from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, is_integer
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.scattering import positions_along
+from graphferry.ir.ops.arrays.scattering import positions_along
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.kernels import INDICES

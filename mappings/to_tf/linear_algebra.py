@@ -1,7 +1,7 @@
 """Factorisations, which come from TensorFlow models and go back to the ops they came from."""
 
 from graphferry.ir.dtypes import INT64
-from graphferry.ir.ops.complex_numbers import part_dtype
+from graphferry.ir.ops.math.complex_numbers import part_dtype
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.program import TfTensor

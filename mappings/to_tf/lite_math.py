@@ -3,7 +3,7 @@
 import math
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.ops.approximation import polynomial
+from graphferry.ir.ops.special.approximation import polynomial
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.native import native
 from graphferry.mappings.to_tf.registry import lowering

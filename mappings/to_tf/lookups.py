@@ -7,7 +7,7 @@ import numpy as np
 
 from graphferry.ir.dtypes import FLOAT32, INT64, STRING, Array, is_float
 from graphferry.ir.ops.ml.categories import label_column, label_outcomes
-from graphferry.ir.ops.text import pooled_grams
+from graphferry.ir.ops.text.strings import pooled_grams
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import Operand, TfBuilder

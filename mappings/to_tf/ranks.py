@@ -2,7 +2,7 @@
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.shapes import count_of
+from graphferry.ir.ops.arrays.shapes import count_of
 from graphferry.ir.passes.rewriter import Replacement
 
 _LIKE_INPUT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3}

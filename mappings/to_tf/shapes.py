@@ -4,7 +4,7 @@ from graphferry.ir import dims
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT32, INT64
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.shapes import count_of
+from graphferry.ir.ops.arrays.shapes import count_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import LARGEST_INT32, Operand, TfBuilder

@@ -3,8 +3,8 @@
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import COMPLEX64, COMPLEX128, FLOAT64
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.complex_numbers import as_pairs, from_pairs
-from graphferry.ir.ops.precision import widened
+from graphferry.ir.ops.math.complex_numbers import as_pairs, from_pairs
+from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.broadcasting import aligned
 from graphferry.mappings.to_tf.builder import TfBuilder

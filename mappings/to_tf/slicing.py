@@ -4,7 +4,7 @@ from graphferry.ir import dims
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dtypes import INT64, STRING
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.shapes import count_of
+from graphferry.ir.ops.arrays.shapes import count_of
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import LARGEST_INT32, Operand, TfBuilder
 from graphferry.mappings.to_tf.elementwise import single_number

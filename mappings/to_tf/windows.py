@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dims import Dim
-from graphferry.ir.ops.windows import Size, Window, explicit_pads
+from graphferry.ir.ops.nn.windows import Size, Window, explicit_pads
 from graphferry.ir.value import Value
 
 Pairs = Sequence[tuple[Size, Size]]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphferry.mappings.from_tf.resizing import KERNELS
+from graphferry.mappings.from_tf.images.resizing import KERNELS
 from harness.differential import case
 from harness.draw import FLOATS, WIDE_FLOATS
 from harness.images import as_old_graph

@@ -10,7 +10,7 @@ import pytest
 import graphferry
 from graphferry.ir import dtypes
 from graphferry.testing import assert_golden
-from graphferry.verification.data import read_arrays, read_samples, write_arrays
+from graphferry.verification.sampling.data import read_arrays, read_samples, write_arrays
 from graphferry.verification.golden.record import read_record
 from graphferry.verification.golden.values import pack, unpack
 from harness.pairs import cli, hide_tensorflow

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import graphferry
-from graphferry.verification.runners import ExecutorRunner
+from graphferry.verification.running.runners import ExecutorRunner
 from harness.graph_text import FLOAT, const, dims, function, graph_def, library, node, placeholder, tower
 from harness.tensorflow import tf
 

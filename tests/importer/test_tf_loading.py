@@ -13,7 +13,7 @@ from google.protobuf import text_format
 import graphferry
 from graphferry.formats.tf import schemas
 from graphferry.importer.detection import detect
-from graphferry.verification.runners import ModelFile
+from graphferry.verification.running.runners import ModelFile
 from harness.saved_models import assert_same, v1
 from harness.tensorflow import tf
 

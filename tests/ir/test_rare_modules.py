@@ -10,7 +10,7 @@ def rules(op):
     return op.infer, op.kernel, op.decompose, op.symbolic, op.widens, op.is_random, op.folds
 
 assert MAPPERS.get("Conv2D") and OPS.get("Conv")
-assert not {"graphferry.ir.ops.gguf", "graphferry.mappings.from_tf.loops"} & set(sys.modules)
+assert not {"graphferry.ir.ops.quantized.gguf", "graphferry.mappings.from_tf.control_flow.loops"} & set(sys.modules)
 ops, mappers = {name: rules(op) for name, op in OPS.entries.items()}, dict(MAPPERS.entries)
 assert MAPPERS.get("While") and OPS.get("Attention")
 assert [name for name in ops if rules(OPS.loaded()[name]) != ops[name]] == []

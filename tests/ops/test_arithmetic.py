@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphferry.ir.dtypes import to_onnx
-from graphferry.ir.ops.reductions import REDUCTIONS
+from graphferry.ir.ops.math.reductions import REDUCTIONS
 from harness.single_op import Fixed, drawn, reference
 
 SPECIAL = [0, -0.0, 1, -1, 0.5, -2.5, 1.5, np.inf, -np.inf, np.nan]

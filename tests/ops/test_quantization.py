@@ -8,7 +8,7 @@ import pytest
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.ops.gguf import FORMATS
+from graphferry.ir.ops.quantized.gguf import FORMATS
 from harness.single_op import Draw, Fixed, drawn, reference
 
 

@@ -70,7 +70,7 @@ def test_a_broken_package_is_named(tmp_path, monkeypatch):
     (tmp_path / "broken-1.dist-info/METADATA").write_text("Name: broken\nVersion: 1\n")
     (tmp_path / "broken-1.dist-info/entry_points.txt").write_text("[graphferry.plugins]\nours = not_there\n")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("graphferry.ir.installed._has_begun", False)
+    monkeypatch.setattr("graphferry.ir.plugin_loading._has_begun", False)
     with pytest.raises(graphferry.Error, match=r"(?s)'ours' cannot be loaded.*not_there.*uninstall the package broken"):
         plugins.infer("com.example.Any")(lambda x: x.type)
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.ops.convolutions import transposed_crops
+from graphferry.ir.ops.nn.convolutions import transposed_crops
 from graphferry.ir.ops.gradients.parts import transposed
-from graphferry.ir.ops.windows import (
+from graphferry.ir.ops.nn.windows import (
     Window,
     explicit_pads,
     gather_taps,

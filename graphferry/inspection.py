@@ -1,0 +1,112 @@
+"""What is in a model, as plain data and as text."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from graphferry.blockers import BlockerSearch
+from graphferry.importer.summary import Ports, summarize
+from graphferry.importer.detection import detect
+from graphferry.importer.parts import files_in, parts_of
+from graphferry.importer.tf.through_tensorflow import as_files
+from graphferry.ir.errors import Error, printable
+from graphferry.verification.settings import Reading
+
+Facts = dict[str, Any]
+_LITE_CAVEAT = "; TensorFlow's converter may refuse more"
+
+
+def inspect_model(path: Path, reading: Reading) -> Facts:
+    source = detect(path)
+    try:
+        with as_files(source) as readable:
+            summary = summarize(readable, reading.inputs, reading.outputs, reading.signature, reading.tag)
+            reading = reading._replace(signature=reading.signature or summary.signature)
+            search = BlockerSearch(readable, reading, summary.flow)
+            targets = search.by_target()
+    except Error as error:
+        error.file = None if source.format == "Keras" else error.file  # that was a scratch copy
+        error.locate(file=source.path)
+        raise
+    graph = search.graph
+    ports = summary.declared if graph is None else Ports.of(graph)
+    stages = {"read": search.on_reading.blockers}
+    return {
+        "model": str(path),
+        "format": source.format,
+        "producer": None if source.format == "Keras" else summary.producer,
+        "opsets": summary.opsets,
+        "bytes": sum(file.stat().st_size for file in files_in(parts_of(source))),
+        "parameters": summary.parameters,
+        "signatures": [
+            {"name": name, "tag": tag, **each._asdict()}
+            for tag, named in summary.signatures.items()
+            for name, each in named.items()
+        ],
+        "signature": summary.signature,
+        **ports._asdict(),
+        "ops": dict(sorted(summary.ops.items(), key=lambda item: (-item[1], item[0]))),
+        "targets": {
+            target: {
+                "blockers": [
+                    {"stage": stage, "op": x.op, "nodes": x.nodes, "reason": x.reason, "certain": x.is_certain}
+                    for stage, blockers in (stages | {"write": found.blockers}).items()
+                    for x in blockers
+                ],
+                "complete": found.is_complete,
+            }
+            for target, found in targets.items()
+        },
+        "notes": [] if graph is None else graph.notes,
+    }
+
+
+def as_text(facts: Facts) -> str:
+    from rich.filesize import decimal
+
+    summary = {
+        "format": facts["format"],
+        "producer": facts["producer"],
+        "opsets": ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items()),
+        "size": decimal(facts["bytes"]),
+        "parameters": f"{facts['parameters']:,}",
+        "signature": facts["signature"],
+    }
+    lines = [facts["model"], *_rows({key: text for key, text in summary.items() if text})]
+    for side in ("inputs", "outputs"):
+        lines += [side, *_rows(facts[side])]
+    lines += ["signatures", *map(_signature_line, facts["signatures"])] if facts["signatures"] else []
+    lines += [f"ops ({sum(facts['ops'].values()):,} nodes)", *_rows(facts["ops"])]
+    lines += [*_blocker_lines(facts["targets"]), *(f"note: {note}" for note in facts["notes"])]
+    return "\n".join(map(printable, lines))
+
+
+def _rows(table: Facts) -> list[str]:
+    width = max(map(len, table), default=0)
+    return [f"  {key:{width}}  {value}" for key, value in table.items()]
+
+
+def _signature_line(signature: Facts) -> str:
+    inputs, outputs = (", ".join(f"{x}: {y}" for x, y in signature[side].items()) for side in ("inputs", "outputs"))
+    tag = f" [{signature['tag']}]" * bool(signature["tag"])
+    return f"  {signature['name']}{tag}  ({inputs}) -> ({outputs})"
+
+
+def _blocker_lines(targets: Facts) -> Iterator[str]:
+    if unread := [blocker for blocker in targets["ONNX"]["blockers"] if blocker["stage"] == "read"]:
+        yield "blockers for every target"
+        yield from (f"  {_blocker_line(blocker)}" for blocker in unread)
+    yield "targets"
+    width = max(map(len, targets))
+    for target, found in targets.items():
+        count = len(found["blockers"])
+        status = f"{count or 'no'} blocker{'s' * (count != 1)}"
+        status += "; part of the model could not be examined" * (not found["complete"])
+        yield f"  {target:{width}}  {status}{_LITE_CAVEAT * (target == 'TFLite' and found['complete'])}"
+        yield from (f"    {_blocker_line(blocker)}" for blocker in found["blockers"] if blocker["stage"] == "write")
+
+
+def _blocker_line(blocker: Facts) -> str:
+    nodes, reason = blocker["nodes"], " ".join(blocker["reason"].split())
+    where = f" ({len(nodes)} nodes, such as {nodes[0]!r})" if nodes[1:] else "".join(f" (node {x!r})" for x in nodes)
+    return f"{'perhaps ' * (not blocker['certain'])}{blocker['op']}{where}: {reason}" if blocker["op"] else reason

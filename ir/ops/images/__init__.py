@@ -1,0 +1,1 @@
+"""Decoding and resampling images, and boxes in them."""

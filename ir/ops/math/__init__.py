@@ -1,0 +1,1 @@
+"""Arithmetic, reductions, casts and transforms."""

@@ -1,0 +1,1 @@
+"""Special functions, which ONNX lacks."""

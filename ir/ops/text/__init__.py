@@ -1,0 +1,1 @@
+"""Strings: editing, hashing and parsing them."""

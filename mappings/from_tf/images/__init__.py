@@ -1,0 +1,1 @@
+"""Images, and the boxes that detectors find in them."""

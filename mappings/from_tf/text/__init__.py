@@ -1,0 +1,1 @@
+"""Strings: editing, splitting, hashing and parsing them."""

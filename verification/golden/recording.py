@@ -1,0 +1,83 @@
+"""Runs a model in its own framework, and stores what it gave."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from graphferry.exporter.staging import Staging
+from graphferry.importer.detection import Source, detect
+from graphferry.importer.tf.model import open_model
+from graphferry.importer.tf.signatures import choose_signature
+from graphferry.ir.errors import BadArgument, Error, Unsupported
+from graphferry.verification.judging.comparison import Tolerance
+from graphferry.verification.sampling.data import read_samples
+from graphferry.verification.golden.record import MANIFEST, Record, sample_files, write_record
+from graphferry.verification.importing import imported
+from graphferry.verification.judging.judgement import judge
+from graphferry.verification.running.ports import Interface, interface_of
+from graphferry.verification.running.runners import INSTALL_TENSORFLOW
+from graphferry.verification.settings import Reading, Settings
+from graphferry.verification.running.loading import SourceSide, runtime_for
+
+_CHOOSE_ANOTHER = "Choose a new or empty folder."
+
+
+class _RecordStaging(Staging):
+    def _check_replaceable(self) -> None:
+        target = self.target
+        if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+            return
+        if not (target / MANIFEST).is_file():
+            raise BadArgument("this exists, and is no golden record", remedy=_CHOOSE_ANOTHER, file=target)
+        if strays := {path.name for path in target.iterdir()} - {MANIFEST, *sample_files(target)}:
+            cause = f"this holds {min(strays)!r} beside a record, and recording would remove that"
+            raise BadArgument(cause, remedy=_CHOOSE_ANOTHER, file=target)
+
+
+def record_golden(model: Path, folder: Path, reading: Reading, settings: Settings) -> Record:
+    source, folder = detect(model), folder.resolve()
+    if reading.state:
+        raise BadArgument("a framework cannot be fed a model's state", remedy="Leave --state out.", file=model)
+    with ExitStack() as stack:
+        process = stack.enter_context(runtime_for(source.format == "ONNX", settings))
+        if process is None:
+            cause = "a record holds TensorFlow's own outputs, and TensorFlow is not installed"
+            raise Unsupported(cause, remedy=f"To record it, {INSTALL_TENSORFLOW}.", file=model)
+        staging = stack.enter_context(_RecordStaging(folder, source.path))
+        side = SourceSide(process, settings)
+        with imported(stack, source, reading) as (readable, graph):
+            side.load(readable, graph, reading)
+        samples = None if settings.data is None else read_samples(settings.data, graph)
+        trials = side.trials(process, samples) if side.runner() is process else []
+        if not trials:
+            raise Error("\n".join(["there is nothing to record.", *side.notes]), file=model)
+        interface = interface_of(graph)
+        again = judge(interface.outputs, trials, process, Tolerance())
+        if unsteady := next((output for output in again.outputs if output.fault), None):
+            cause = f"{process.runtime} gives another {unsteady.name!r} when it is run again: {unsteady.fault}"
+            raise Unsupported(cause, remedy="Record the other outputs, with --outputs.", file=model)
+        framework, _, version = process.runtime.rpartition(" ")
+        path, reading = _path_from(folder, source), _explicit(reading, source, interface)
+        record = Record(path, source.format, reading, framework, version, interface, trials, side.notes + again.notes)
+        write_record(record, staging.path)
+        staging.publish()
+    return record
+
+
+def _path_from(folder: Path, source: Source) -> str:
+    """A SavedModel goes by its own folder, so that a later version beside it is not taken for it."""
+    assert source.path is not None
+    path = source.path.parent.resolve() / source.path.name  # the file itself may be a link into a cache
+    is_folder = source.format == "SavedModel" and path.stem == "saved_model"
+    return Path(os.path.relpath(path.parent if is_folder else path, folder)).as_posix()
+
+
+def _explicit(reading: Reading, source: Source, interface: Interface) -> Reading:
+    """With what was chosen or inferred, so that a record does not depend on today's defaults."""
+    if source.format == "GraphDef":
+        return reading._replace(outputs=[port.name for port in interface.outputs])
+    if source.format != "SavedModel":
+        return reading
+    model = open_model(source, reading.tag)
+    tag = ",".join(sorted(model.meta.meta_info_def.tags))
+    return reading._replace(signature=choose_signature(model, reading.signature), tag=tag)

@@ -1,0 +1,1 @@
+"""Where a target first leaves its source."""

@@ -1,0 +1,64 @@
+"""Writes the node at which a target diverges as a small model, with the inputs that it really had."""
+
+import tempfile
+from pathlib import Path
+
+from graphferry.exporter import write
+from graphferry.importer import import_graph
+from graphferry.importer.detection import Source
+from graphferry.ir.errors import BadArgument
+from graphferry.verification.sampling.data import write_arrays
+from graphferry.verification.locating.divergence import Finding
+from graphferry.verification.running.probes import probe_of
+from graphferry.verification.running.process import RuntimeProcess
+from graphferry.verification.running.runners import Runner
+from graphferry.verification.sampling.samples import Feeds
+from graphferry.verification.settings import Reading
+from graphferry.verification.running.tensorflow_probe import placeholder_name
+
+_FILES = {"README.txt", "model.onnx", "model.pb", "sample.npz", "target_output.npz"}
+
+
+def check_folder(folder: Path) -> None:
+    """An earlier excerpt may be replaced, but no model that merely has the same name."""
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    if (folder.exists() and not folder.is_dir()) or (names and not (names <= _FILES and "README.txt" in names)):
+        raise BadArgument("this holds other files", file=folder, remedy="Give --repro a new or empty folder.")
+
+
+def write_repro(folder: Path, finding: Finding, feeds: Feeds, runner: Runner, source: Source, reading: Reading) -> None:
+    step, real = finding.step, finding.source_tensors
+    frontier = {parent for each in finding.merged for parent in each.parents} - finding.merged
+    inputs = {x.tensor: real.get(x.tensor, x.own) for x in sorted(frontier, key=lambda x: x.tensor)}
+    expected = real.get(step.tensor, step.own)
+    name = "model.onnx" if source.format == "ONNX" else "model.pb"
+    if isinstance(runner, RuntimeProcess):
+        model = runner.ask(probe_of(runner).excerpt, feeds, inputs, step.tensor, expected)
+    else:
+        model = _rewritten(source, reading._replace(inputs=list(inputs), outputs=[step.tensor], shapes=None), name)
+    fed = inputs if source.format == "ONNX" else {f"{placeholder_name(key)}:0": x for key, x in inputs.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    for stale in _FILES:
+        (folder / stale).unlink(missing_ok=True)
+    (folder / "README.txt").write_text(_explanation(finding, name), "utf-8", "backslashreplace")
+    (folder / name).write_bytes(model)
+    write_arrays(folder / "sample.npz", {f"in:{key}": x for key, x in fed.items()} | {f"out:{step.tensor}": expected})
+    if finding.got is not None:
+        write_arrays(folder / "target_output.npz", {step.tensor: finding.got.array})
+
+
+def _rewritten(source: Source, reading: Reading, name: str) -> bytes:
+    """Without the source's framework, the excerpt is what the importer made of those nodes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write(import_graph(source, **reading._asdict()), Path(scratch, name), optimize=False)
+        return Path(scratch, name).read_bytes()
+
+
+def _explanation(finding: Finding, name: str) -> str:
+    return (
+        f"{finding.divergence}\n\n"
+        f"{name:18} that part of the source\n"
+        "sample.npz         its inputs (in:NAME), and the source's result (out:NAME)\n"
+        "target_output.npz  what the target has in that place, if it has such a tensor\n\n"
+        f"Convert {name}, then: graphferry verify {name} CONVERTED --data sample.npz\n"
+    )

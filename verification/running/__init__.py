@@ -1,0 +1,1 @@
+"""Each model in its own runtime, in a process of its own."""

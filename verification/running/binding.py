@@ -1,0 +1,80 @@
+"""Lets a target be run with the source's names and layouts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphferry.executor.pairs import from_pairs, to_pairs
+from graphferry.ir import dtypes
+from graphferry.ir.errors import BadArgument
+from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.verification.locating.counterparts import name_key
+from graphferry.verification.running.ports import Interface, Port
+from graphferry.verification.running.runners import Runner
+
+
+class BoundTarget:
+    def __init__(
+        self,
+        runner: Runner,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        source: Interface,
+        edits: InterfaceEdits,
+        *,
+        has_complex: bool,
+    ) -> None:
+        """`inputs` and `outputs` are the target's own. Without `has_complex`, it takes and gives real pairs."""
+        self.runtime = runner.runtime
+        self.notes: list[str] = []
+        self.runner, self._edits = runner, edits
+        self.own_names = inputs, outputs
+        self._inputs = self._match("input", source.inputs, inputs)
+        self.outputs = self._match("output", source.outputs, outputs)
+        paired = () if has_complex else (*source.inputs, *source.outputs)
+        self._pairs = {port.name for port in paired if port.is_complex}
+
+    def _match(self, kind: str, ports: Sequence[Port], offered: Sequence[str]) -> dict[str, str]:
+        """By name, even if respelt to suit a format; then, if that leaves exactly one on each side, those two."""
+        keys = [name_key(name) for name in offered]
+        stems = {key: name for key, name in zip(keys, offered, strict=True) if keys.count(key) == 1}
+        stems |= {name.removesuffix(":0"): name for name in offered}
+        wanted = {port.name: self._edits.name_of(port.name) for port in ports}
+        found = {
+            own: x if x in offered else stems.get(x.removesuffix(":0")) or stems.get(name_key(x))
+            for own, x in wanted.items()
+        }
+        matched = {own: name for own, name in found.items() if name is not None}
+        missing = [own for own in wanted if own not in matched]
+        spare = [name for name in offered if name not in matched.values()]
+        if len(missing) == len(spare) == 1:
+            self.notes.append(f"The source's {kind} {missing[0]!r} is taken to be the target's {spare[0]!r}.")
+            return matched | {missing[0]: spare[0]}
+        if missing and (spare or kind == "output"):  # other converters drop the inputs that nothing uses
+            remedy = f"Its {kind}s are {', '.join(map(repr, offered))}. Pair them with --rename SOURCE=TARGET."
+            raise BadArgument(f"the target has no {kind} {wanted[missing[0]]!r}", remedy=remedy)
+        return matched
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        results = self.runner.run(self.feeds_for(feeds), [self.outputs[name] for name in outputs])
+        return list(map(self._inward, outputs, results))
+
+    def feeds_for(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The source's feeds as the target takes them."""
+        return {theirs: self._outward(name, feeds[name]) for name, theirs in self._inputs.items()}
+
+    def _outward(self, name: str, feed: Any) -> Any:
+        if not isinstance(feed, np.ndarray):
+            return feed
+        perm = self._edits.permutation(name, feed.ndim)
+        feed = feed if perm is None else np.ascontiguousarray(feed.transpose(perm))
+        return to_pairs(feed) if name in self._pairs else feed
+
+    def _inward(self, name: str, result: Any) -> Any:
+        if not isinstance(result, np.ndarray):
+            return result
+        if name in self._pairs and result.shape[-1:] == (2,) and result.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+            result = from_pairs(result)
+        perm = self._edits.permutation(name, result.ndim) if result.ndim >= 3 else None
+        return result if perm is None else result.transpose(np.argsort(perm))

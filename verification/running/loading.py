@@ -1,0 +1,147 @@
+"""The source and the target of a check, each loaded in its own runtime if that is possible."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from graphferry.executor.backends import NUMPY
+from graphferry.exporter.tf.names import valid_name
+from graphferry.importer import import_graph
+from graphferry.importer.detection import Source
+from graphferry.ir.errors import Error, InvalidModel, Unsupported
+from graphferry.ir.graph import Graph
+from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.ir.types import TensorType
+from graphferry.verification.running.binding import BoundTarget
+from graphferry.verification.running.onnx_probe import open_cut
+from graphferry.verification.running.ports import Interface
+from graphferry.verification.running.process import Rejected, RuntimeLost, RuntimeProcess
+from graphferry.verification.running.runners import (
+    INSTALL_TENSORFLOW,
+    ExecutorRunner,
+    ModelFile,
+    Runner,
+    framework_for,
+    is_lite,
+    open_target,
+)
+from graphferry.verification.sampling.samples import Feeds
+from graphferry.verification.settings import Reading, Settings, Target
+from graphferry.verification.sampling.trials import Trial, TrialFinder
+
+_NOT_CONSULTED = "The source framework was not consulted"
+
+
+@contextmanager
+def runtime_for(is_onnx: bool, settings: Settings, backend: str | None = None) -> Iterator[RuntimeProcess | None]:
+    """None if it is not installed, or if `backend` cannot load that format."""
+    name = framework_for(is_onnx, backend)
+    if name is None:
+        yield None
+        return
+    with RuntimeProcess(name, settings.timeout) as process:
+        yield process
+
+
+class SourceSide:
+    def __init__(self, process: RuntimeProcess | None, settings: Settings) -> None:
+        self._process, self._settings = process, settings
+        self.notes: list[str] = []
+
+    def load(self, source: Source, graph: Graph, reading: Reading) -> None:
+        """Start loading. `graph` was imported from `source` with the arguments `reading`."""
+        self._graph = graph
+        if self._process is None:
+            self.notes.append(f"{_NOT_CONSULTED}: TensorFlow is not installed. For a proof, {INSTALL_TENSORFLOW}.")
+        elif reading.state:
+            self.notes.append(f"{_NOT_CONSULTED}: it cannot be fed the model's state.")
+            self._process = None
+        elif source.format == "ONNX" and (reading.inputs or reading.outputs or reading.shapes):
+            fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
+            model = source.path or source.live.SerializeToString()
+            self._process.open(open_cut, model, fed, [str(value.name) for value in graph.outputs])
+        else:
+            file = ModelFile(source, reading.tag, reading.signature, reading.outputs, reading.inputs)
+            file.open_in(self._process, trusted=self._settings.trusted)
+
+    def runner(self) -> Runner:
+        """The framework once it has loaded the model; else the executor, and a note says why."""
+        if self._process is not None:
+            try:
+                self._process.wait()
+                return self._process
+            except (Rejected, RuntimeLost) as error:
+                self.notes.append(f"{_NOT_CONSULTED}: it cannot load the source: {error.cause}")
+        return ExecutorRunner(self._graph, self._settings.timeout)
+
+    def trials(self, runner: Runner, samples: Sequence[Feeds] | None) -> list[Trial]:
+        """On `samples`, or else on generated ones. If there are none, the notes say why."""
+        finder = TrialFinder(self._graph, runner)
+        try:
+            trials = finder.generated() if samples is None else finder.given(samples)
+        except RuntimeLost as error:
+            self.notes.append(f"On the source, {error.cause}. Try your own inputs, with --data.")
+            return []
+        if not trials and finder.rejection is not None:
+            names = ", ".join(repr(value.name) for value in self._graph.inputs)
+            self.notes.append(f"{runner.runtime} rejects every generated sample: {finder.rejection.cause}")
+            self.notes.append(f"Give data for {names} with --data samples.npz.")
+        if finder.silencers:
+            listed = ", ".join(map(repr, finder.silencers))
+            self.notes.append(f"The model is random. It was checked with that turned off, by zeros in {listed}.")
+        if one_sided := finder.branches.one_sided:
+            listed = ", ".join(one_sided[:3]) + f" and {len(one_sided) - 3} more" * (len(one_sided) > 3)
+            self.notes.append(f"The check is weak: a branch of {listed} was never taken. Reach it with --data.")
+        return trials
+
+
+class TargetSide:
+    def __init__(self, process: RuntimeProcess | None, settings: Settings, *, is_onnx: bool) -> None:
+        self._process, self._settings, self._is_onnx = process, settings, is_onnx
+        self.notes: list[str] = []
+
+    def open(self, target: Target, interface: Interface) -> BoundTarget:
+        """The target under the names of the source's `interface`."""
+        edits, tensors = target.edits, target.tensors or {}
+        if tensors:
+            rename = {port.name: tensors[edits.name_of(port.name)] for port in (*interface.inputs, *interface.outputs)}
+            edits = InterfaceEdits(rename, edits.channels_first, edits.channels_last)
+        cut = [edits.name_of(port.name) for port in interface.outputs]
+        try:
+            runner = self._native(target) or self._imported(target, cut if tensors else None)
+            outputs = runner.outputs or list(map(_tensor_name, cut))  # a GraphDef lists none
+            bound = BoundTarget(runner, runner.inputs, outputs, interface, edits, has_complex=not self._is_onnx)
+        except Error as error:
+            error.locate(file=target.label)
+            raise
+        self.notes += bound.notes
+        return bound
+
+    def _native(self, target: Target) -> RuntimeProcess | None:
+        process = self._process
+        if process is None and self._settings.backend is not None:
+            self.notes.append("That backend cannot load the target, so graphferry read it. For a proof, name none.")
+            return None
+        if process is None:
+            self.notes.append(f"The target was not run in TensorFlow. For a proof, {INSTALL_TENSORFLOW}.")
+            return None
+        open_target(target.path, process, trusted=self._settings.trusted, device=self._settings.device)
+        try:
+            process.wait()
+        except Rejected as error:
+            if not target.is_beyond_runtime:
+                raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}") from None
+            self.notes.append(f"{process.runtime} cannot load the target: {error.cause}")
+            return None
+        return process
+
+    def _imported(self, target: Target, outputs: list[str] | None) -> ExecutorRunner:
+        if is_lite(target.path):
+            remedy = "Leave --backend out." if self._settings.backend else f"To check it, {INSTALL_TENSORFLOW}."
+            raise Unsupported("only TensorFlow can run a TFLite file", remedy=remedy)
+        graph, settings = import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))), self._settings
+        return ExecutorRunner(graph, settings.timeout, settings.backend or NUMPY, settings.device)
+
+
+def _tensor_name(name: str) -> str:
+    _, colon, index = name.rpartition(":")
+    return name if colon and index.isdecimal() else f"{valid_name(name)}:0"

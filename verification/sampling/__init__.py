@@ -1,0 +1,1 @@
+"""Inputs for a check: the user's own, or drawn from the graphs."""
