@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphferry.executor.backends import KERNELS, NUMPY, Backend, Compiled, find_backend
+from graphferry.executor.backends import KERNELS, NUMPY, RegisteredBackend, find_backend
+from graphferry.executor.compiled import Compiled
 from graphferry.executor.devices import CPU, choose
 from graphferry.executor.feeds import arrange_feeds, fits, names_agree
 from graphferry.executor.numpy_backend import compile_for_speed, compile_graph
@@ -58,7 +59,7 @@ def _on_numpy(graph: Graph, arguments: Sequence[Any], may_optimize: bool) -> lis
     return _cached(graph, (compile, _kernels(NUMPY)), lambda: compile(graph))(*arguments)
 
 
-def _on_backend(graph: Graph, arguments: Sequence[Any], backend: Backend, device: str) -> list[Any]:
+def _on_backend(graph: Graph, arguments: Sequence[Any], backend: RegisteredBackend, device: str) -> list[Any]:
     """Runtimes want ranks, and trust names: a graph whose feeds tell more, or otherwise, is typed anew."""
     agree = names_agree(graph, arguments)
     ranks = {
@@ -106,7 +107,7 @@ def _retyped(graph: Graph, ranks: Sequence[int | None]) -> Graph:
     return b.graph
 
 
-def _typed(result: Any, output: Value, backend: Backend) -> Any:
+def _typed(result: Any, output: Value, backend: RegisteredBackend) -> Any:
     if not isinstance(output.type, TensorType):
         return result
     array = np.asarray(result, output.dtype)

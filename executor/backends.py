@@ -1,33 +1,30 @@
 """The backends by name, and the kernels that plug-ins give them."""
 
 import importlib.util
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from graphferry.executor.compiled import Compiled, Compiler
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
 from graphferry.ir.registry import OPS, Op
 
 NUMPY = "numpy"
-Compiled = Callable[[dict[str, Any]], Mapping[str, Any]]  # from feeds to results, both by name
-Compiler = Callable[[Graph, str], Compiled]  # is given a graph of its own, and a device
 
 
 @dataclass(frozen=True)
-class Backend:
+class RegisteredBackend:
     name: str
     compile: Compiler
     module: str | None = None  # that must be installed
 
 
-def _runtime(name: str) -> Backend:
+def _runtime(name: str) -> RegisteredBackend:
     def compile(graph: Graph, device: str) -> Compiled:
         from graphferry.executor.runtimes import COMPILERS
 
         return COMPILERS[name](graph, device)
 
-    return Backend(name, compile, name)
+    return RegisteredBackend(name, compile, name)
 
 
 BUILT_IN = {name: _runtime(name) for name in ("onnxruntime", "openvino", "tensorflow")}
@@ -35,7 +32,7 @@ BACKENDS = dict(BUILT_IN)
 KERNELS: dict[str, dict[str, Op]] = {}  # by backend, then by op
 
 
-def find_backend(name: str) -> Backend | None:
+def find_backend(name: str) -> RegisteredBackend | None:
     """None for NumPy, which runs the IR itself."""
     OPS.loaded()  # and with it what plug-ins register
     if name == NUMPY:
@@ -50,5 +47,5 @@ def find_backend(name: str) -> Backend | None:
     raise BadArgument(f"the backend {name!r} is not installed", remedy=remedy)
 
 
-def _is_installed(backend: Backend) -> bool:
+def _is_installed(backend: RegisteredBackend) -> bool:
     return backend.module is None or importlib.util.find_spec(backend.module) is not None

@@ -17,13 +17,14 @@ from graphferry.ir.passes.legalize import legalize
 from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.passes.rewriter import Replacement, rewrite
 from graphferry.ir.registry import definition
+from graphferry.ir.target import Target
 from graphferry.ir.value import Value
 
 LARGEST_PRECOMPUTED_BYTES = 1 << 26
 Observer = Callable[[Node, Sequence[Any], Sequence[Any]], None]
 
 
-class _Step(NamedTuple):
+class _Instruction(NamedTuple):
     node: Node
     call: Callable[..., list[Any]]
     reads: list[int]
@@ -31,7 +32,7 @@ class _Step(NamedTuple):
     frees: list[int]
 
 
-class Program:
+class CompiledGraph:
     """A graph, ready to run any number of times and from any thread. It holds the weights in memory."""
 
     def __init__(self, graph: Graph, observer: Observer | None = None, *, takes_shortcuts: bool = False) -> None:
@@ -58,14 +59,14 @@ class Program:
             self._initial.append(_resident(value) if value is not None and value.is_literal else None)
         return self._slots[value]
 
-    def _step(self, node: Node) -> _Step:
+    def _step(self, node: Node) -> _Instruction:
         types = [value.type for value in node.outputs]
         call = self._with_subgraphs(node) if node.subgraphs else bind(definition(node.op), node.attrs, types)
-        return _Step(node, call, list(map(self._slot, node.inputs)), list(map(self._slot, node.outputs)), [])
+        return _Instruction(node, call, list(map(self._slot, node.inputs)), list(map(self._slot, node.outputs)), [])
 
     def _with_subgraphs(self, node: Node) -> Callable[..., list[Any]]:
         programs = {
-            name: Program(x, self._observer, takes_shortcuts=self._takes_shortcuts)
+            name: CompiledGraph(x, self._observer, takes_shortcuts=self._takes_shortcuts)
             for name, x in node.attrs.items()
             if isinstance(x, Graph)
         }
@@ -104,7 +105,7 @@ class Program:
 class _Closure:
     """A subgraph as a kernel sees it."""
 
-    def __init__(self, program: Program, captured: Sequence[Any]) -> None:
+    def __init__(self, program: CompiledGraph, captured: Sequence[Any]) -> None:
         self.graph = program.graph
         self._program = program
         self._captured = captured
@@ -120,7 +121,7 @@ def _resident(constant: Value) -> Array:
 
 
 def _expand_composites(graph: Graph) -> None:
-    legalize(graph, lambda node: definition(node.op).kernel is not None, "the NumPy executor")
+    legalize(graph, Target("the NumPy executor", lambda node: definition(node.op).kernel is not None))
 
 
 def _precompute(b: Builder, node: Node) -> Replacement:
@@ -129,16 +130,16 @@ def _precompute(b: Builder, node: Node) -> Replacement:
     return None if b.is_conditional or len(tensors) < len(node.outputs) else list(map(b.constant, tensors))
 
 
-def compile_graph(graph: Graph, observer: Observer | None = None) -> Program:
+def compile_graph(graph: Graph, observer: Observer | None = None) -> CompiledGraph:
     """A program that runs each node as it stands, and so shares no rewrite with a conversion."""
     runnable = graph.copy()
     _expand_composites(runnable)
-    return Program(runnable, observer)
+    return CompiledGraph(runnable, observer)
 
 
-def compile_for_speed(graph: Graph) -> Program:
+def compile_for_speed(graph: Graph) -> CompiledGraph:
     runnable = graph.copy()
     optimize(runnable)
     _expand_composites(runnable)
     rewrite(runnable, "precompute", _precompute)
-    return Program(runnable, takes_shortcuts=True)
+    return CompiledGraph(runnable, takes_shortcuts=True)

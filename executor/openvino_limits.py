@@ -9,6 +9,7 @@ from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.passes.legalize import legalize
 from graphferry.ir.passes.optimize import optimize
+from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
 
 REMEDY = "Choose another backend."
@@ -28,6 +29,7 @@ _MISCOMPUTED: dict[str, Callable[[Node], object]] = {
     "Tile": lambda node: None in (node.input(1).sizes() or [None]),  # with repeats from data, it leaves memory unset
     "Unique": lambda node: not node.attrs["sorted"],
 }
+_OPENVINO = Target("OpenVINO", lambda node: node.op not in _MISCOMPUTED or not _MISCOMPUTED[node.op](node))
 
 
 def check_types(graph: Graph) -> None:
@@ -44,7 +46,7 @@ def fit_to_openvino(graph: Graph) -> None:
     """Rewrite `graph`, which holds no complex values, in place; or refuse it."""
     optimize(graph)  # now, as it may bring such nodes back
     try:
-        legalize(graph, lambda node: node.op not in _MISCOMPUTED or not _MISCOMPUTED[node.op](node), "OpenVINO")
+        legalize(graph, _OPENVINO)
     except Unsupported as error:
         error.remedy = REMEDY
         raise

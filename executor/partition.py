@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from graphferry.executor.backends import Compiled
+from graphferry.executor.compiled import Compiled
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Error, Unsupported
 from graphferry.ir.evaluation import bind

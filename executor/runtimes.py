@@ -7,18 +7,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from graphferry.executor.backends import Compiled, Compiler
+from graphferry.executor.compiled import Compiled, Compiler
 from graphferry.executor.openvino_limits import check_types, fit_to_openvino
 from graphferry.executor.openvino_session import OpenVinoSession
 from graphferry.executor.pairs import from_pairs, to_pairs
-from graphferry.executor.sessions import OnnxRuntimeSession, Session, TensorFlowSession
-from graphferry.exporter import write
+from graphferry.executor.sessions import OnnxRuntimeSession, TensorFlowSession
+from graphferry.exporter.onnx import write_onnx
+from graphferry.exporter.tf.graph_def import write_graph
+from graphferry.exporter.tf.saved_model import write_folder
+from graphferry.formats.format import Session, Written
+from graphferry.formats.options import Writing
 from graphferry.ir import dtypes
 from graphferry.ir.errors import Error, ExecutionFailed, Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.complex_values import lower_complex
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
+from graphferry.ir.weights import stored_bytes
 
 LARGEST_FROZEN_BYTES = 1 << 30  # of weights; a GraphDef cannot exceed 2 GB, so more go into a SavedModel
 _LONGEST_MESSAGE = 500
@@ -34,14 +39,13 @@ def _openvino(graph: Graph, device: str) -> Compiled:
 
 
 def _tensorflow(graph: Graph, device: str) -> Compiled:
-    weights = {x.tensor for node in graph.walk() for x in node.inputs if x and x.is_literal and x.tensor is not None}
-    is_frozen = sum(tensor.nbytes for tensor in weights) <= LARGEST_FROZEN_BYTES
-    format, file = ("GraphDef", "model.pb") if is_frozen else ("SavedModel", "model")
+    is_frozen = stored_bytes(graph) <= LARGEST_FROZEN_BYTES
+    format, write = ("GraphDef", write_graph) if is_frozen else ("SavedModel", write_folder)
 
     def open_session(path: Path) -> Session:
         return TensorFlowSession(format, path if is_frozen else path / "saved_model.pb", device=device)
 
-    return _load(graph, "TensorFlow", file, open_session)
+    return _load(graph, "TensorFlow", lambda path: write(graph, path, Writing()), open_session)
 
 
 COMPILERS: dict[str, Compiler] = {"onnxruntime": _onnxruntime, "openvino": _openvino, "tensorflow": _tensorflow}
@@ -54,7 +58,7 @@ def _through_onnx(
     lower_complex(graph)
     if fit is not None:
         fit(graph)
-    compiled = _load(graph, runtime, "model.onnx", open_session, optimizes=fit is None)
+    compiled = _load(graph, runtime, lambda path: write_onnx(graph, path, Writing(optimize=fit is None)), open_session)
 
     def call(feeds: dict[str, Any]) -> dict[str, Any]:
         results = dict(compiled(feeds | {name: to_pairs(feeds[name]) for name in fed}))
@@ -64,16 +68,16 @@ def _through_onnx(
 
 
 def _load(
-    graph: Graph, runtime: str, file: str, open_session: Callable[[Path], Session], *, optimizes: bool = True
+    graph: Graph, runtime: str, write: Callable[[Path], Written], open_session: Callable[[Path], Session]
 ) -> Compiled:
     inputs, outputs = _renamed(graph.inputs, "input"), _renamed(graph.outputs, "output")
     graph.notes.clear()
     # Once loaded, the file can go, even where the runtime has mapped it into memory.
     with tempfile.TemporaryDirectory(prefix="graphferry-", ignore_cleanup_errors=True) as folder:
-        written = write(graph, Path(folder, file), optimize=optimizes)
+        written = write(path := Path(folder, "model"))
         remedy = "Choose another backend, or give this one a kernel for the op: see docs/plugins.md."
         with _reported(Unsupported, f"{runtime} cannot load the model", remedy):
-            session = open_session(Path(folder, file))
+            session = open_session(path)
     for note in written.notes:
         warnings.warn(f"on {runtime}: {note}", stacklevel=2)
     fetches = [written.tensors.get(name, name) for name in outputs.values()]

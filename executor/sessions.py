@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -23,14 +23,6 @@ from graphferry.ir.schemas import EXTENSIONS_DOMAIN
 
 # ONNX Runtime cannot take or give these as NumPy arrays.
 _NARROW_TENSOR = re.compile(r"tensor\((bfloat16|float[468]|u?int[24]\))", re.IGNORECASE)
-
-
-class Session(Protocol):
-    runtime: str  # its name and version
-    inputs: list[str]
-    outputs: list[str]
-
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]: ...
 
 
 def import_tensorflow() -> ModuleType:

@@ -28,3 +28,7 @@ def file_inside(folder: Path, name: str, *, what: str) -> Path:
 def _is_cached_blob(target: Path, home: Path) -> bool:
     """The Hugging Face cache links REPO/snapshots/REVISION/NAME to REPO/blobs/HASH."""
     return target.parent.name == "blobs" and home.is_relative_to(target.parent.with_name("snapshots"))
+
+
+def files_in(parts: list[Path]) -> list[Path]:
+    return sorted({file for path in parts for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()})

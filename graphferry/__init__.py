@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from graphferry.building import Builder
     from graphferry.conversion import convert, verify
     from graphferry.executor import run
-    from graphferry.exporter import export_graph
-    from graphferry.importer import import_graph
+    from graphferry.exporting import export_graph
+    from graphferry.importing import import_graph
     from graphferry.ir.errors import Error
     from graphferry.ir.graph import Graph, Node
     from graphferry.ir.passes.differentiate import grad
     from graphferry.ir.value import Value
-    from graphferry.verification.reporting.reporting.report import Mismatch, Report
+    from graphferry.verification.reporting.report import Mismatch, Report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,9 +46,9 @@ _HOMES = {
     "Report": "verification.reporting.report",
     "Value": "ir.value",
     "convert": "conversion",
-    "export_graph": "exporter",
+    "export_graph": "exporting",
     "grad": "ir.passes.differentiate",
-    "import_graph": "importer",
+    "import_graph": "importing",
     "run": "executor",
     "verify": "conversion",
 }

@@ -8,7 +8,7 @@ import onnx
 from onnx.backend import base
 
 from graphferry.executor import run
-from graphferry.importer import import_graph
+from graphferry.importing import import_graph
 from graphferry.ir import dtypes
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.schemas import DOMAIN_VERSIONS, OPSET

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from graphferry.exporter import dry_run
-from graphferry.importer import import_graph
-from graphferry.importer.summary import Flow
-from graphferry.importer.detection import Source
+from graphferry.format_table import WRITTEN
+from graphferry.formats.format import Source
+from graphferry.formats.options import Reading, Writing
+from graphferry.formats.summary import Flow
+from graphferry.importing import import_graph
 from graphferry.ir.errors import Blocker, Error, Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.value import RankUnknown
-from graphferry.verification.settings import Reading
 
 _MOST_ROUNDS = 12
 _NODE = re.compile(r"'(.*)' \((.*)\)", re.DOTALL)
@@ -37,14 +37,11 @@ class BlockerSearch:
 
     def by_target(self) -> dict[str, Findings]:
         """Less what stops reading, which blocks them all."""
-        saved_model, lite = (self._on(partial(dry_run.try_tensorflow, is_lite=x)) for x in (False, True))
-        interface = dry_run.tensorflow_interface_faults(self.graph) if self.graph else []
-        size = dry_run.graph_def_size_faults(self.graph) if self.graph else []
         return {
-            "ONNX": self._on(dry_run.try_onnx),
-            "SavedModel": _with(saved_model, interface),
-            "GraphDef": _with(saved_model, interface + size),
-            "TFLite": _with(lite, interface),
+            format.name: _with(
+                self._on(partial(format.dry_run, writing=Writing())), format.faults(self.graph) if self.graph else []
+            )
+            for format in WRITTEN.values()
         }
 
     def _on(self, attempt: Callable[[Graph], None]) -> Findings:

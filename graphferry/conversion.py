@@ -5,22 +5,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from graphferry.exporter import is_onnx_target, write
+from graphferry.detection import detect
 from graphferry.exporter.staging import Staging
-from graphferry.importer.detection import Source, detect
-from graphferry.ir.errors import BadArgument
+from graphferry.exporting import check_options, write
+from graphferry.format_table import FORMATS, format_of_target
+from graphferry.formats.format import Format, Source
+from graphferry.formats.options import Reading, Shapes, Writing
+from graphferry.importing import imported
 from graphferry.ir.graph import Graph
 from graphferry.ir.ops.custom import kept_ops
 from graphferry.ir.passes.interface import InterfaceEdits
 from graphferry.ir.progress import stage
-from graphferry.verification.importing import imported
 from graphferry.verification.reporting.report import Mismatch, Report
-from graphferry.verification.settings import Reading, Settings, Shapes, Target
+from graphferry.verification.settings import Data, Settings, TargetFile
 
 if TYPE_CHECKING:
-    from graphferry.verification.sampling.data import Data
     from graphferry.verification.reporting.page import Page
     from graphferry.verification.verifier import Verifier
 
@@ -28,7 +29,7 @@ PathLike = str | os.PathLike[str]
 
 
 def convert(
-    source: Any,
+    source: object,
     target: PathLike,
     *,
     verify: bool = True,
@@ -45,7 +46,7 @@ def convert(
     opset: int | None = None,
     optimize: bool = True,
     extensions: bool = False,
-    data: "Data | None" = None,
+    data: Data | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     trust: bool = False,
@@ -62,21 +63,20 @@ def convert(
     `report` names an HTML page to write, whatever the verdict.
     `backend` and `device` run the target. A model with ops that `keep_unknown` passes through is not checked.
     """
-    found, path = detect(source), Path(target)
-    reading = Reading(inputs, outputs, signature, tag, shapes, state)
+    found, path, format = detect(source), Path(target), format_of_target(target)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
+    writing = Writing(opset, optimize, extensions)
     settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
+    check_options(format, reading._asdict() | writing._asdict(), path)
     page = _page(report, found)
-    target_is_onnx = is_onnx_target(path)
-    if keep_unknown is not None and not target_is_onnx:
-        raise BadArgument("only an ONNX target can hold custom nodes", remedy="Leave --keep-unknown out.", file=path)
     with ExitStack() as stack:
         staging = stack.enter_context(Staging(path, found.path))
-        verifier = _start_verifier(stack, settings, found, target_is_onnx) if verify else None
-        graph = _read(stack, found, reading, verifier, keep_unknown)
+        verifier = _start_verifier(stack, settings, found, format) if verify else None
+        graph = _read(stack, found, reading, verifier)
         stage("Writing")
-        written = write(edits.applied_to(graph), staging.path, opset=opset, optimize=optimize, extensions=extensions)
-        staged = Target(staging.path, str(path), edits, written.tensors, written.is_beyond_runtime)
+        written = write(edits.applied_to(graph), format, staging.path, writing)
+        staged = TargetFile(detect(staging.path), str(path), edits, written)
         if kept := keep_unknown and kept_ops(graph):
             note = f"Unknown ops were passed through, so nothing could run the model: {', '.join(kept)}."
             result = Report(_label(source), str(path), "unchecked", notes=[note])
@@ -98,7 +98,7 @@ def convert(
 
 
 def verify(
-    source: Any,
+    source: object,
     target: PathLike,
     *,
     inputs: Sequence[str] | None = None,
@@ -110,7 +110,7 @@ def verify(
     rename: Mapping[str, str] | None = None,
     channels_first: Sequence[str] = (),
     channels_last: Sequence[str] = (),
-    data: "Data | None" = None,
+    data: Data | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     trust: bool = False,
@@ -124,17 +124,15 @@ def verify(
 
     The report is true only if it does. `rename` and the two `channels_` arguments say how the target differs.
     """
-    from graphferry.verification.running.runners import is_lite
-
-    found, path = detect(source), Path(target)
+    found = detect(source)
     reading = Reading(inputs, outputs, signature, tag, shapes, state)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
     settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
     page = _page(report, found)
-    target_is_onnx = not is_lite(path) and detect(path).format == "ONNX"
+    given = TargetFile(detect(Path(target)), str(Path(target)), edits)
     with ExitStack() as stack:
-        verifier = _start_verifier(stack, settings, found, target_is_onnx)
-        graph, given = _read(stack, found, reading, verifier), Target(path, str(path), edits)
+        verifier = _start_verifier(stack, settings, found, given.model.format)
+        graph = _read(stack, found, reading, verifier)
         edits.check(graph)
         stage("Verifying")
         result = verifier.check(_label(source), given)
@@ -152,23 +150,20 @@ def _page(path: PathLike | None, source: Source) -> "Page | None":
     return Page(path, source.path)
 
 
-def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target_is_onnx: bool) -> "Verifier":
+def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target: Format) -> "Verifier":
     from graphferry.verification.verifier import Verifier
 
-    verifier = Verifier(settings, source_is_onnx=source.format == "ONNX", target_is_onnx=target_is_onnx)
-    return stack.enter_context(verifier)
+    return stack.enter_context(Verifier(settings, source.format, target, FORMATS[source.format.excerpt_format]))
 
 
-def _read(
-    stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None", keep_unknown: str | None = None
-) -> Graph:
+def _read(stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None") -> Graph:
     """Import the source, and have its framework start loading it."""
     stage("Reading")
-    with imported(stack, source, reading, keep_unknown) as (readable, graph):
-        if verifier is not None and not (keep_unknown and kept_ops(graph)):
-            verifier.load_source(readable, graph, reading)
+    readable, graph = stack.enter_context(imported(source, reading))
+    if verifier is not None and not (reading.keep_unknown and kept_ops(graph)):
+        verifier.load_source(readable, graph, reading)
     return graph
 
 
-def _label(source: Any) -> str:
+def _label(source: object) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else f"<{type(source).__name__}>"

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from graphferry.blockers import BlockerSearch
-from graphferry.importer.summary import Ports, summarize
-from graphferry.importer.detection import detect
-from graphferry.importer.parts import files_in, parts_of
-from graphferry.importer.tf.through_tensorflow import as_files
-from graphferry.ir.errors import Error, printable
-from graphferry.verification.settings import Reading
+from graphferry.detection import detect
+from graphferry.formats.options import Reading
+from graphferry.formats.paths import files_in
+from graphferry.formats.summary import Ports
+from graphferry.importing import opened
+from graphferry.ir.errors import printable
 
 Facts = dict[str, Any]
 _LITE_CAVEAT = "; TensorFlow's converter may refuse more"
@@ -18,25 +18,20 @@ _LITE_CAVEAT = "; TensorFlow's converter may refuse more"
 
 def inspect_model(path: Path, reading: Reading) -> Facts:
     source = detect(path)
-    try:
-        with as_files(source) as readable:
-            summary = summarize(readable, reading.inputs, reading.outputs, reading.signature, reading.tag)
-            reading = reading._replace(signature=reading.signature or summary.signature)
-            search = BlockerSearch(readable, reading, summary.flow)
-            targets = search.by_target()
-    except Error as error:
-        error.file = None if source.format == "Keras" else error.file  # that was a scratch copy
-        error.locate(file=source.path)
-        raise
+    with opened(source) as readable:
+        summary = readable.format.summarize(readable, reading)
+        reading = reading._replace(signature=reading.signature or summary.signature)
+        search = BlockerSearch(readable, reading, summary.flow)
+        targets = search.by_target()
     graph = search.graph
     ports = summary.declared if graph is None else Ports.of(graph)
     stages = {"read": search.on_reading.blockers}
     return {
         "model": str(path),
-        "format": source.format,
-        "producer": None if source.format == "Keras" else summary.producer,
+        "format": source.format.name,
+        "producer": None if source.format.is_traced else summary.producer,
         "opsets": summary.opsets,
-        "bytes": sum(file.stat().st_size for file in files_in(parts_of(source))),
+        "bytes": sum(file.stat().st_size for file in files_in(source.format.parts(source.path or path))),
         "parameters": summary.parameters,
         "signatures": [
             {"name": name, "tag": tag, **each._asdict()}

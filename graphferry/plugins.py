@@ -14,8 +14,9 @@ from graphferry.executor.devices import CPU, choose
 from graphferry.ir import registry, types
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
-from graphferry.ir.plugin_loading import blamed, load_installed
 from graphferry.ir.passes.legalize import legalize
+from graphferry.ir.plugin_loading import blamed, load_installed
+from graphferry.ir.target import Target
 from graphferry.mappings.from_tf import registry as mappers
 
 __all__ = ["backend", "decomposition", "from_tf", "gradient", "infer", "kernel", "tensor_type"]
@@ -78,11 +79,11 @@ def backend(name: str, *, devices: Sequence[str] = (CPU,), ops: Collection[str] 
         def compile(graph: Graph, device: str) -> backends.Compiled:
             chosen = choose(device, devices, label)
             if ops is not None:
-                legalize(graph, lambda node: node.op in ops, label)
+                legalize(graph, Target(label, lambda node: node.op in ops))
             return _accountable(_accountable(function, label)(graph, chosen), label)
 
         load_installed()
-        backends.BACKENDS[name] = backends.Backend(name, compile)
+        backends.BACKENDS[name] = backends.RegisteredBackend(name, compile)
         return function
 
     return decorate

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from graphferry.golden.checking import check_golden
 from graphferry.ir.passes.interface import InterfaceEdits
-from graphferry.verification.golden.checking import check_golden
 from graphferry.verification.reporting.report import Report
 from graphferry.verification.settings import Settings
 

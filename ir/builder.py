@@ -9,8 +9,8 @@ import numpy as np
 
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import BOOL, INT64, DType, is_integer
-from graphferry.ir.emitter import Emitter
 from graphferry.ir.graph import Body, Node
+from graphferry.ir.op_methods import OpMethods
 from graphferry.ir.operands import as_array
 from graphferry.ir.types import TensorType, Type, join, tensor_type
 from graphferry.ir.value import Value
@@ -19,17 +19,12 @@ Sizes = Value | Sequence[Value | int]
 END = 2**63 - 1  # a slice's end, for any size
 
 
-class Builder(Emitter):
+class Builder(OpMethods):
     """`b.Conv(x, w, strides=[2, 2])` adds any op and returns its first output; `b.many` returns all of them.
 
     Plain Python and arrays may stand for inputs. They take the dtype that the op's other inputs imply,
     and a list that holds values becomes an int64 vector. A dtype may stand for an attribute such as `to`.
     """
-
-    def __getattr__(self, op: str) -> Callable[..., Value]:
-        if not op[0].isupper():
-            raise AttributeError(op)
-        return lambda *inputs, **attrs: self.emit(op, inputs, attrs)[0]
 
     def many(self, op: str, *inputs: Any, outputs: int | None = None, **attrs: Any) -> list[Value]:
         return self.emit(op, inputs, attrs, outputs)

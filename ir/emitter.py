@@ -17,7 +17,7 @@ from graphferry.ir.graph import Body, Graph, Node, Origin
 from graphferry.ir.registry import Op, definition
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import TensorType, Type
-from graphferry.ir.value import MOST_SYMBOLIC_ELEMENTS, RankUnknown, Value, active_builder
+from graphferry.ir.value import MOST_SYMBOLIC_ELEMENTS, Emits, RankUnknown, Value, active_builder
 
 DEEPEST_NESTING = 24
 _SYMBOLIC_DTYPES = (INT64, INT32, BOOL)  # narrower integers wrap around, and sizes never come in them
@@ -61,7 +61,7 @@ class Emitter:
         self.created: list[Node] | None = None  # collects new nodes for whoever sets a list here
         self.is_conditional = False  # whether the nodes now being added might never run
         self._scopes = [_Scope(self.graph, {})]
-        self._tokens: list[Token[Emitter]] = []
+        self._tokens: list[Token[Emits]] = []
 
     def __enter__(self) -> Self:
         self._tokens.append(active_builder.set(self))

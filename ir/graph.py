@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from graphferry.ir.errors import Blocker
+from graphferry.ir.printer import format_graph
 from graphferry.ir.value import Value
+from graphferry.ir.weights import Weights
 
-if TYPE_CHECKING:
-    from graphferry.ir.weights import Weights
+Attributes = dict[str, Any]  # of a node, by name
 
 
 class Origin(NamedTuple):
@@ -81,6 +82,9 @@ class Node:
             for name, attr in self.attrs.items()
         }
 
+    def bodies(self) -> dict[str, Body]:
+        return {name: attr for name, attr in self.arguments().items() if isinstance(attr, Body)}
+
     def attach(self) -> None:
         for value in self.inputs:
             if value is not None:
@@ -136,8 +140,6 @@ class Graph:
     @property
     def weights(self) -> Weights:
         """The named float constants, as arrays by name. Assign to an entry to replace it."""
-        from graphferry.ir.weights import Weights
-
         return Weights(self)
 
     def add_output(self, result: Value, name: str | None = None) -> Value:
@@ -200,8 +202,6 @@ class Graph:
         return graph
 
     def __str__(self) -> str:
-        from graphferry.ir.printer import format_graph
-
         return format_graph(self)
 
     def __repr__(self) -> str:

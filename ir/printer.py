@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphferry.ir import dtypes
 from graphferry.ir.errors import printable
-from graphferry.ir.graph import Body, Graph, Node
 from graphferry.ir.schemas import schema_of
 from graphferry.ir.value import Value
+
+if TYPE_CHECKING:
+    from graphferry.ir.graph import Graph, Node
 
 _MOST_SHOWN_ELEMENTS = 8
 _DTYPE_ATTRIBUTES = ("to", "dtype")
@@ -40,18 +42,17 @@ class _Printer:
     def node_lines(self, node: Node) -> Iterator[str]:
         schema = schema_of(node.op)
         defaults = schema.defaults if schema else {}
-        attrs = node.arguments()
+        bodies = node.bodies()
         arguments = [self.mention(value) for value in node.operands] + [
             f"{name}={format_attribute(name, attr)}"
-            for name, attr in attrs.items()
-            if not isinstance(attr, Body) and not (name in defaults and attr == defaults[name])
+            for name, attr in node.attrs.items()
+            if name not in bodies and not (name in defaults and attr == defaults[name])
         ]
         origin = f"  # {node.origin.name}" if node.origin else ""
         yield f"{self.declare(node.outputs)} = {node.op}({', '.join(arguments)}){origin}"
-        for name, attr in attrs.items():
-            if isinstance(attr, Body):
-                self.names.update(zip(attr.graph.captures, map(self.mention, attr.captured), strict=True))
-                yield from (f"  {line}" for line in self.lines(attr.graph, name))
+        for name, body in bodies.items():
+            self.names.update(zip(body.graph.captures, map(self.mention, body.captured), strict=True))
+            yield from (f"  {line}" for line in self.lines(body.graph, name))
 
     def declare(self, values: Sequence[Value]) -> str:
         for value in values:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -16,11 +16,16 @@ from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import SequenceType, Shape, TensorType, Type, tensor_type
 
 if TYPE_CHECKING:
-    from graphferry.ir.emitter import Emitter
     from graphferry.ir.graph import Graph, Node
 
 MOST_SYMBOLIC_ELEMENTS = 64
-active_builder: ContextVar[Emitter] = ContextVar("active_builder")
+
+
+class Emits(Protocol):
+    def emit(self, name: str, inputs: Sequence[Any], /) -> list[Value]: ...
+
+
+active_builder: ContextVar[Emits] = ContextVar("active_builder")
 
 
 class RankUnknown(Unsupported):
@@ -29,7 +34,7 @@ class RankUnknown(Unsupported):
     value: Value | None = None  # whose rank was asked for
 
 
-def _builder() -> Emitter:
+def _builder() -> Emits:
     if (builder := active_builder.get(None)) is None:
         raise BadArgument("an operator on a Value needs a builder", remedy="Use it inside `with Builder() as b:`.")
     return builder

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphferry.ir.dtypes import Array, is_float
 from graphferry.ir.errors import BadArgument, suggest
-from graphferry.ir.graph import Body, Graph, Node
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
+if TYPE_CHECKING:
+    from graphferry.ir.graph import Graph, Node
+
 IDLE = "idle weights"  # in `Graph.metadata`: tensors by name that count as weights, even if no node uses them
-Use = tuple[Node, int]
+Use = tuple["Node", int]
 
 
 class NoSuchWeight(BadArgument, KeyError):
@@ -192,7 +194,7 @@ def _substitute(graph: Graph, stand_ins: dict[Value, Value], constants: Collecti
 
     for node in (*graph.nodes, graph.sink):
         inputs = list(node.operands)
-        for body in [attr for attr in node.arguments().values() if isinstance(attr, Body)]:
+        for body in node.bodies().values():
             captured: dict[Value, Value] = {}
             _substitute(body.graph, captured, constants)
             inputs += [*body.captured, *captured]
@@ -215,3 +217,9 @@ def feeding_weights(graph: Graph, feeds: Mapping[str, Any]) -> tuple[Graph, Mapp
         )
     opened, input_names = inventory.fed
     return opened, {alias: inventory.tensors[name].numpy() for name, alias in input_names.items()} | dict(feeds)
+
+
+def stored_bytes(graph: Graph) -> int:
+    """The size of all its constants."""
+    tensors = {x.tensor for node in graph.walk() for x in node.inputs if x is not None and x.is_literal}
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None)

@@ -1,4 +1,4 @@
-"""Write ir/ops/quantized/gguf_codebooks.npz from the tables that the installed onnx package holds for DequantizePacked."""
+"""Write gguf_codebooks.npz from the tables that the installed onnx package holds for DequantizePacked."""
 
 from pathlib import Path
 

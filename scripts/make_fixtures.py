@@ -18,8 +18,9 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
-from graphferry.verification.golden.recording import record_golden
-from graphferry.verification.settings import Reading, Settings
+from graphferry.formats.options import Reading
+from graphferry.golden.recording import record_golden
+from graphferry.verification.settings import Settings
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 Arrays = dict[str, Any]
@@ -192,7 +193,7 @@ def write(name: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     model, samples = MAKERS[name](np.random.default_rng(seed), folder)
-    record_golden(model, folder / "golden", Reading(None, None, None, None, None, False), Settings(samples))
+    record_golden(model, folder / "golden", Reading(), Settings(samples))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ import pytest
 
 import graphferry
 from graphferry.testing import assert_golden
-from graphferry.verification.judging.comparison import Tolerance, compare
 from graphferry.verification.golden.record import read_record
+from graphferry.verification.judging.comparison import Tolerance, compare
 from harness.pairs import FIXTURES
 
 NAMES = sorted(folder.name for folder in FIXTURES.iterdir() if folder.is_dir())

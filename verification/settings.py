@@ -3,31 +3,20 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TypeAlias
 
+from numpy.typing import ArrayLike
+
+from graphferry.formats.format import Source, Written
 from graphferry.ir.passes.interface import InterfaceEdits
 
-if TYPE_CHECKING:
-    from graphferry.verification.sampling.data import Data
-
-Shapes = Mapping[str, Sequence[int | str | None]]
-
-
-class Reading(NamedTuple):
-    """The arguments that the source is imported with."""
-
-    inputs: Sequence[str] | None
-    outputs: Sequence[str] | None
-    signature: str | None
-    tag: str | None
-    shapes: Shapes | None
-    state: bool
+Sample: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
+Data: TypeAlias = Sample | Sequence[Sample]
 
 
 @dataclass(frozen=True)
 class Settings:
-    data: "Data | None" = None
+    data: Data | None = None
     rtol: float | None = None
     atol: float | None = None
     trusted: bool = False
@@ -39,9 +28,13 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Target:
-    path: Path  # where it lies now
+class TargetFile:
+    model: Source  # where it lies now
     label: str  # what the user calls it
     edits: InterfaceEdits
-    tensors: Mapping[str, str] | None = None  # for a GraphDef that we wrote: the tensor of each input and output
-    is_beyond_runtime: bool = False  # it is valid, but asks for more than its runtime has
+    written: Written | None = None  # if we wrote it
+
+    @property
+    def tensors(self) -> Mapping[str, str]:
+        """The tensor of each input and output, where the file itself lists none."""
+        return self.written.tensors if self.written else {}

@@ -5,24 +5,24 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from graphferry.importer import import_graph
-from graphferry.importer.summary import Ports
-from graphferry.importer.detection import Source, detect
-from graphferry.ir.errors import Error, Unsupported
+from graphferry.formats.format import Format, Source
+from graphferry.formats.options import Reading
+from graphferry.formats.summary import Ports
+from graphferry.ir.errors import Error
 from graphferry.ir.graph import Graph
-from graphferry.verification.running.binding import BoundTarget
 from graphferry.verification.judging.comparison import Tolerance
-from graphferry.verification.sampling.data import read_samples
-from graphferry.verification.locating.divergence import Search
 from graphferry.verification.judging.judgement import judge
+from graphferry.verification.locating.divergence import Search
+from graphferry.verification.locating.repro import check_folder, write_repro
+from graphferry.verification.reporting.report import Divergence, Report, TensorError
+from graphferry.verification.running.binding import BoundTarget
+from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for
 from graphferry.verification.running.ports import interface_of
 from graphferry.verification.running.process import RuntimeLost, RuntimeProcess
-from graphferry.verification.reporting.report import Divergence, Report, TensorError
-from graphferry.verification.locating.repro import check_folder, write_repro
-from graphferry.verification.running.runners import Runner, is_lite
-from graphferry.verification.settings import Reading, Settings, Target
-from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for
+from graphferry.verification.running.runners import Runner
+from graphferry.verification.sampling.data import read_samples
 from graphferry.verification.sampling.trials import Trial
+from graphferry.verification.settings import Settings, TargetFile
 
 
 class Evidence(NamedTuple):
@@ -35,10 +35,13 @@ class Evidence(NamedTuple):
 class Verifier:
     """Both runtimes start up as soon as this is entered, so that they do it during the conversion."""
 
-    def __init__(self, settings: Settings, *, source_is_onnx: bool, target_is_onnx: bool) -> None:
+    def __init__(
+        self, settings: Settings, source_format: Format, target_format: Format, excerpt_format: Format
+    ) -> None:
+        self._excerpt_format = excerpt_format
         self._settings = settings
         self._tolerance = Tolerance(settings.rtol, settings.atol)
-        self._source_is_onnx, self._target_is_onnx = source_is_onnx, target_is_onnx
+        self._source_format, self._target_format = source_format, target_format
         self._stack = ExitStack()
         if settings.repro is not None:
             check_folder(Path(settings.repro))
@@ -46,10 +49,10 @@ class Verifier:
         self.evidence = Evidence()
 
     def __enter__(self) -> Self:
-        target = self._stack.enter_context(runtime_for(self._target_is_onnx, self._settings, self._settings.backend))
-        source = self._stack.enter_context(runtime_for(self._source_is_onnx, self._settings))
+        target = self._stack.enter_context(runtime_for(self._target_format, self._settings, self._settings.backend))
+        source = self._stack.enter_context(runtime_for(self._source_format, self._settings))
         self._source_side = SourceSide(source, self._settings)
-        self._target_side = TargetSide(target, self._settings, is_onnx=self._target_is_onnx)
+        self._target_side = TargetSide(target, self._settings)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,7 +64,7 @@ class Verifier:
         self._samples = None if self._settings.data is None else read_samples(self._settings.data, graph)
         self._source_side.load(source, graph, reading)
 
-    def check(self, source_label: str, target: Target) -> Report:
+    def check(self, source_label: str, target: TargetFile) -> Report:
         interface = interface_of(self._graph)
         bound = self._target_side.open(target, interface)
         self.evidence = Evidence(target_names=Ports(*(dict.fromkeys(names, "") for names in bound.own_names)))
@@ -84,20 +87,19 @@ class Verifier:
         runtimes = (source.runtime, bound.runtime)
         return Report(source_label, target.label, verdict, *runtimes, len(trials), judgement.outputs, notes, divergence)
 
-    def _search(self, source: Runner, bound: BoundTarget, target: Target) -> Search:
-        if is_lite(target.path):
-            raise Unsupported("TensorFlow Lite shows no inner tensors")
-        is_bare = detect(target.path).format == "GraphDef"
-        imported = import_graph(target.path, outputs=[*dict.fromkeys(bound.outputs.values())] if is_bare else None)
-        return Search(self._graph, source, bound, imported)
+    def _search(self, source: Runner, bound: BoundTarget, target: TargetFile) -> Search:
+        outputs = None if target.model.format.lists_outputs else [*dict.fromkeys(bound.outputs.values())]
+        return Search(self._graph, source, bound, target.model.read(Reading(outputs=outputs)))
 
-    def _trace(self, trial: Trial, source: Runner, bound: BoundTarget, target: Target) -> None:
+    def _trace(self, trial: Trial, source: Runner, bound: BoundTarget, target: TargetFile) -> None:
         try:
             self.evidence = self.evidence._replace(trace=self._search(source, bound, target).trace(trial))
         except Error as error:
             self._notes.append(f"The error along the graph could not be measured: {error.cause}")
 
-    def _divergence(self, failed: list[Trial], source: Runner, bound: BoundTarget, target: Target) -> Divergence | None:
+    def _divergence(
+        self, failed: list[Trial], source: Runner, bound: BoundTarget, target: TargetFile
+    ) -> Divergence | None:
         """The first that is a fault; or a harmless one, if all are."""
         try:
             search = self._search(source, bound, target)
@@ -110,7 +112,15 @@ class Verifier:
             return None
         if finding is not None and self._settings.repro is not None:
             try:
-                write_repro(Path(self._settings.repro), finding, trial.feeds, source, self._source, self._reading)
+                write_repro(
+                    Path(self._settings.repro),
+                    finding,
+                    trial.feeds,
+                    source,
+                    self._source,
+                    self._reading,
+                    self._excerpt_format,
+                )
                 self._notes.append(f"That node, with its inputs, is in {self._settings.repro}.")
             except (Error, OSError) as error:
                 self._notes.append(f"The node could not be written to {self._settings.repro}: {error}")

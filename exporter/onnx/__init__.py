@@ -1,17 +1,19 @@
 """IR to ONNX."""
 
-import functools
 import importlib.metadata
 from pathlib import Path
 
 import onnx
 
+from graphferry.exporter.onnx.dialect import Dialect
 from graphferry.exporter.onnx.extensions import EXTENSIONS
 from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks
 from graphferry.exporter.onnx.names import writable
 from graphferry.exporter.onnx.opsets import OLDEST_OPSET, lower_to_opset
 from graphferry.exporter.onnx.protos import GraphWriter
+from graphferry.formats.format import Written
 from graphferry.formats.onnx.writing import write_model
+from graphferry.formats.options import Writing
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.attention_fusion import ATTENTION_FUSION
@@ -24,14 +26,8 @@ from graphferry.ir.schemas import OPSET
 _FIRST_WITH_ATTENTION = 23
 
 
-def write_onnx(
-    graph: Graph, path: Path, *, opset: int | None, optimizes: bool, extensions: bool = False
-) -> tuple[list[str], int, bool]:
-    """Gives the notes for the user, the opset, and whether the file is beyond ONNX Runtime."""
-    if opset is not None and opset not in range(OLDEST_OPSET, OPSET + 1):
-        raise BadArgument(f"opset {opset} cannot be written", remedy=f"Choose one from {OLDEST_OPSET} to {OPSET}.")
-    prepare = functools.partial(prepared, graph, optimizes, opset, extensions)
-    graph, dialect = lower_to_opset(prepare, opset, tidies=optimizes)
+def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
+    graph, dialect = lowered(graph, writing)
     hide_ranks(graph)
     kept = graph.metadata.get("onnx", {})
     model = onnx.ModelProto(
@@ -47,14 +43,23 @@ def write_onnx(
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
     give_shapes(model, writer.initializers)
     write_model(path, model, writer.initializers)
-    return graph.notes, dialect.opset, writer.has_custom_nodes or not dialect.heeds_runtime
+    is_beyond_runtime = writer.has_custom_nodes or not dialect.heeds_runtime
+    return Written(graph.notes, opset=dialect.opset, is_beyond_runtime=is_beyond_runtime)
 
 
-def prepared(source: Graph, optimizes: bool, opset: int | None, extensions: bool) -> Graph:
-    graph = source.copy()
-    lower_complex(graph)
-    if optimizes:
-        optimize(graph, QUANTIZATION_PAIRS, *([ATTENTION_FUSION] if opset and opset >= _FIRST_WITH_ATTENTION else []))
-    if extensions:
-        apply(graph, EXTENSIONS)
-    return graph
+def lowered(source: Graph, writing: Writing) -> tuple[Graph, Dialect]:
+    """A copy of `source` that can be written as it is."""
+    opset = writing.opset
+    if opset is not None and opset not in range(OLDEST_OPSET, OPSET + 1):
+        raise BadArgument(f"opset {opset} cannot be written", remedy=f"Choose one from {OLDEST_OPSET} to {OPSET}.")
+
+    def prepare() -> Graph:
+        graph = source.copy()
+        lower_complex(graph)
+        if writing.optimize:
+            optimize(graph, QUANTIZATION_PAIRS, *[ATTENTION_FUSION] * ((opset or 0) >= _FIRST_WITH_ATTENTION))
+        if writing.extensions:
+            apply(graph, EXTENSIONS)
+        return graph
+
+    return lower_to_opset(prepare, opset, tidies=writing.optimize)

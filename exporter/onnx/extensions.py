@@ -19,7 +19,7 @@ EXTENSIONS = Rules("onnxruntime-extensions")
 def replace(b: Builder, node: Node) -> Value:
     b.note("The file needs onnxruntime-extensions, which ends a string at its first NUL character.")
     pattern, rewrite = ([node.attrs[name]] for name in ("pattern", "rewrite"))
-    return b.StringRegexReplace(node.input(0), pattern, rewrite, global_replace=node.attrs["everywhere"])
+    return b.many("StringRegexReplace", node.input(0), pattern, rewrite, global_replace=node.attrs["everywhere"])[0]
 
 
 def extension_proto(node: Node, name: str, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:

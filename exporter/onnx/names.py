@@ -6,7 +6,7 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.dims import Sym
 
 
-class Names:
+class ValueNames:
     """Hands out each name once."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
@@ -27,7 +27,7 @@ class DimNames:
 
     def __init__(self, symbols: Iterable[str]) -> None:
         self._by_dim = {dims.named(name): name for name in symbols if not name.startswith(dims.ANONYMOUS)}
-        self._names = Names(self._by_dim.values())
+        self._names = ValueNames(self._by_dim.values())
 
     def name(self, dim: Sym, tensor: str, axis: int, declared: object) -> str:
         """`declared` is what the source called the dim at this place."""

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 
 from graphferry.exporter.onnx import kernels
 from graphferry.exporter.onnx.dialect import Dialect, op_names
-from graphferry.exporter.onnx.lowering import Blockers, lower
+from graphferry.exporter.onnx.lowering import lower
 from graphferry.ir import dtypes
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph, Node, blocker_of
+from graphferry.ir.passes.legalize import Blockers
 from graphferry.ir.schemas import OPSET
 from graphferry.ir.types import TensorType
 

@@ -8,7 +8,7 @@ from onnx import AttributeProto
 
 from graphferry.exporter.onnx.custom import custom_proto, is_custom
 from graphferry.exporter.onnx.extensions import extension_proto
-from graphferry.exporter.onnx.names import Names, writable
+from graphferry.exporter.onnx.names import ValueNames, writable
 from graphferry.formats.onnx.signatures import signature_of
 from graphferry.formats.onnx.tensors import tensor_proto
 from graphferry.formats.onnx.types import type_proto
@@ -29,8 +29,8 @@ class GraphWriter:
         self._main = graph
         self._opset = opset
         self._names: dict[Value, str] = {value: writable(str(value.name)) for value in (*graph.inputs, *graph.outputs)}
-        self._value_names = Names(self._names.values())
-        self._node_names = Names()
+        self._value_names = ValueNames(self._names.values())
+        self._node_names = ValueNames()
         self._constants: dict[Hashable, str] = {}
 
     def fill(self, proto: onnx.GraphProto, graph: Graph) -> None:

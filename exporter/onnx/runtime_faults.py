@@ -1,7 +1,6 @@
 """Guards for the nodes that ONNX Runtime runs, and gets wrong. Each holds back where the fault cannot show."""
 
 import functools
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,34 +8,16 @@ from graphferry.exporter.onnx.exact_integers import power_by_squaring, product_a
 from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT64, STRING
-from graphferry.ir.graph import Graph, Node
+from graphferry.ir.graph import Node
 from graphferry.ir.ops.math.reductions import reduced_axes
-from graphferry.ir.passes.rewriter import Replacement, Rules, rewrite
+from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.downgrades import reduce_axis_by_axis
 
-_GUARDS = Rules("guard against ONNX Runtime's faults")
+GUARDS = Rules("guard against ONNX Runtime's faults")
 # Each element of their result is an element of their first input.
 _MOVERS = ("Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 _FARTHEST_LOOK = 8  # nodes
-
-
-def guard_against_faults(graph: Graph, nodes: Iterable[Node]) -> bool:
-    """Tells whether any of `nodes` needed a guard."""
-    suspects = {node for node in nodes if node.op in _GUARDS}
-    guarded = []
-
-    def guard(b: Builder, node: Node) -> Replacement:
-        if node not in suspects:
-            return None
-        suspects.remove(node)
-        if replacement := _GUARDS(b, node):
-            guarded.append(node)
-        return replacement
-
-    if suspects:
-        rewrite(graph, _GUARDS.name, guard)
-    return bool(guarded)
 
 
 def _bits(x: Value, reach: int = _FARTHEST_LOOK) -> int | None:
@@ -52,7 +33,7 @@ def _bits(x: Value, reach: int = _FARTHEST_LOOK) -> int | None:
     return min((bits for bits in (own, _bits(node.input(0), reach - 1)) if bits is not None), default=None)
 
 
-@_GUARDS.rule("ReduceMax", "ReduceMin")
+@GUARDS.rule("ReduceMax", "ReduceMin")
 def keep_nan(b: Builder, node: Node) -> Replacement:
     """They skip NaN. The sum of magnitudes does not, and otherwise bounds the result."""
     if _bits(node.input(0)) is not None:
@@ -61,7 +42,7 @@ def keep_nan(b: Builder, node: Node) -> Replacement:
     return b.Min(node.output, bound) if node.op == "ReduceMax" else b.Max(node.output, -bound)
 
 
-@_GUARDS.rule("ReduceMean")
+@GUARDS.rule("ReduceMean")
 def mean_of_nothing(b: Builder, node: Node) -> Replacement:
     """It is NaN, not 0."""
     x = node.input(0)
@@ -74,7 +55,7 @@ def mean_of_nothing(b: Builder, node: Node) -> Replacement:
     return node.output / b.cast(b.cast(b.Size(x), BOOL), x.dtype)
 
 
-@_GUARDS.rule("ReduceSum")
+@GUARDS.rule("ReduceSum")
 def exact_sum(b: Builder, node: Node) -> Replacement:
     """Integers are added as float64, which rounds past 2**53, and the sum saturates rather than wraps."""
     x, *axes = node.input(0), *node.inputs[1:]
@@ -90,7 +71,7 @@ def exact_sum(b: Builder, node: Node) -> Replacement:
     return total(high) * 2**32 + total(x - high * 2**32)
 
 
-@_GUARDS.rule("ReduceProd")
+@GUARDS.rule("ReduceProd")
 def exact_product(b: Builder, node: Node) -> Replacement:
     """As for sums."""
     x = node.input(0)
@@ -103,14 +84,14 @@ def exact_product(b: Builder, node: Node) -> Replacement:
     return y if node.attrs["keepdims"] or not axes else b.Squeeze(y, axes)
 
 
-@_GUARDS.rule("Pow")
+@GUARDS.rule("Pow")
 def exact_power(b: Builder, node: Node) -> Replacement:
     """As for sums."""
     base, exponent = node.input(0), node.input(1)
     return power_by_squaring(b, base, exponent) if base.dtype.kind == exponent.dtype.kind == "i" else None
 
 
-@_GUARDS.rule("Gather")
+@GUARDS.rule("Gather")
 def gather_whole_rows_of_strings(b: Builder, node: Node) -> Replacement:
     """Of each slice, only the first string is copied."""
     x, axis = node.input(0), node.attrs["axis"]
@@ -120,7 +101,7 @@ def gather_whole_rows_of_strings(b: Builder, node: Node) -> Replacement:
     return b.Gather(b.Reshape(x, [-1]), b.Gather(positions, node.input(1), axis=axis))
 
 
-@_GUARDS.rule("ScatterND")
+@GUARDS.rule("ScatterND")
 def scatter_in_order(b: Builder, node: Node) -> Replacement:
     """Threads race for a repeated index. ScatterElements gives each element to one thread."""
     x, indices, updates = map(node.input, range(3))
@@ -153,7 +134,7 @@ def _are_distinct(indices: Value) -> bool:
     return len(np.unique(tuples, axis=0)) == len(tuples)
 
 
-@_GUARDS.rule("Unique")
+@GUARDS.rule("Unique")
 def unique_with_nan(b: Builder, node: Node) -> Replacement:
     """NaN counts as equal to any number that it is compared with, so each element gets a key that is never NaN."""
     x = node.input(0)
@@ -167,7 +148,7 @@ def unique_with_nan(b: Builder, node: Node) -> Replacement:
     return [b.Gather(flat, first), first, *others][: len(node.outputs)]
 
 
-@_GUARDS.rule("Loop")
+@GUARDS.rule("Loop")
 def stack_strings_by_position(b: Builder, node: Node) -> Replacement:
     """It loses the strings that it stacks. So they are collected in a sequence, and their positions are stacked."""
     body, count = node.arguments()["body"], len(node.operands[2:])

@@ -3,34 +3,43 @@
 from pathlib import Path
 
 from graphferry.exporter.tf.library import Library
-from graphferry.exporter.tf.names import Names, valid_name
+from graphferry.exporter.tf.names import NodeNames, valid_name
 from graphferry.exporter.tf.translation import Translation
-from graphferry.formats.tf.graph_writer import write_graph_def
-from graphferry.formats.tf.records import Node, Ref, parse_ref, tensor_name
+from graphferry.formats.format import Written
+from graphferry.formats.options import Writing
+from graphferry.formats.tf.graph_writer import LARGEST_MESSAGE, write_graph_def
+from graphferry.formats.tf.records import NodeDef, Ref, parse_ref, tensor_name
+from graphferry.ir.graph import Graph
+from graphferry.ir.weights import stored_bytes
 from graphferry.mappings.to_tf.program import TfFunction, TfNode, TfTensor
 
 _MOST_SIBLINGS = 1024
 
 
-def write_frozen(translation: Translation, path: Path) -> dict[str, str]:
-    """Returns the tensor's name for each input and output."""
-    main, library, names = translation.main, Library(), Names()
+def write_graph(graph: Graph, path: Path, writing: Writing) -> Written:
+    translation = Translation(graph, writing)
+    main, library, names = translation.main, Library(), NodeNames()
     inputs = dict(zip(translation.inputs, main.parameters, strict=True))
     fed = [spec.name for spec in inputs]
     outputs = {spec.name: x for spec, x in zip(translation.outputs, main.results, strict=True) if spec.name not in fed}
     refs = _interface(names, fed, list(outputs))
     main.results, named = _name_outputs(main, {refs[name]: result for name, result in outputs.items()})
-    nodes = [Node(refs[x.name][0], "Placeholder", (), {"dtype": x.dtype, "shape": x.shape}) for x in inputs]
+    nodes = [NodeDef(refs[x.name][0], "Placeholder", (), {"dtype": x.dtype, "shape": x.shape}) for x in inputs]
     nodes += library.records(main.nodes(), names, named, {x: refs[spec.name] for spec, x in inputs.items()})[0]
     with path.open("wb") as stream:
         write_graph_def(stream, nodes, list(library.functions.values()))
     for name, ref in refs.items():
         if ref != parse_ref(name):
             translation.notes.append(f"a GraphDef cannot call a tensor {name!r}, so it is {tensor_name(ref)!r}")
-    return {name: tensor_name(ref) for name, ref in refs.items()}
+    return Written(translation.notes, {name: tensor_name(ref) for name, ref in refs.items()})
 
 
-def _interface(names: Names, inputs: list[str], outputs: list[str]) -> dict[str, Ref]:
+def size_faults(graph: Graph) -> list[str]:
+    size = stored_bytes(graph)
+    return [f"a GraphDef holds at most 2 GB, and the weights take {size / 2**30:.2f} GB"] * (size > LARGEST_MESSAGE)
+
+
+def _interface(names: NodeNames, inputs: list[str], outputs: list[str]) -> dict[str, Ref]:
     """Names that are valid as they are come first, so that none is lost to a respelling of another."""
     refs: dict[str, Ref] = {}
     taken: set[Ref] = set()

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from graphferry.exporter.tf.names import Names
+from graphferry.exporter.tf.names import NodeNames
 from graphferry.formats.tf.attributes import FunctionRef
-from graphferry.formats.tf.records import ARGUMENT, Function, Node, Ref
+from graphferry.formats.tf.records import ARGUMENT, Function, NodeDef, Ref
 from graphferry.ir.dtypes import STRING
 from graphferry.ir.tensors import Tensor
 from graphferry.mappings.to_tf.program import PARAMETER, TfFunction, TfNode, TfTensor
@@ -21,8 +21,8 @@ class Library:
         self.functions: dict[str, Function] = {}
 
     def records(
-        self, nodes: Iterable[TfNode], names: Names, named: Mapping[TfNode, str], arguments: Mapping[TfTensor, Ref]
-    ) -> tuple[list[Node], dict[TfNode, str]]:
+        self, nodes: Iterable[TfNode], names: NodeNames, named: Mapping[TfNode, str], arguments: Mapping[TfTensor, Ref]
+    ) -> tuple[list[NodeDef], dict[TfNode, str]]:
         """A record and a name for each node. Those in `named` have their names already."""
         given, records = dict(named), []
         for node in nodes:
@@ -31,17 +31,19 @@ class Library:
             name = given[node] = named.get(node) or names.take(node.name)
             inputs = [arguments.get(tensor) or (given[tensor.node], tensor.position) for tensor in node.inputs]
             attrs = {key: self.add(x) if isinstance(x, TfFunction) else x for key, x in node.attrs.items()}
-            records.append(Node(name, node.op, inputs, attrs))
+            records.append(NodeDef(name, node.op, inputs, attrs))
         return records, given
 
     def add(self, function: TfFunction) -> FunctionRef:
         tensors = [*function.parameters, *function.captures]
         arguments = {tensor: (f"argument_{index}", 0) for index, tensor in enumerate(tensors)}
         nodes = [
-            Node(name, ARGUMENT, (), {"T": x.dtype, "shape": function.shapes.get(x)} | _handle(x))
+            NodeDef(name, ARGUMENT, (), {"T": x.dtype, "shape": function.shapes.get(x)} | _handle(x))
             for x, (name, _) in arguments.items()
         ]
-        names = Names(*(node.name for node in nodes), *(f"result_{index}" for index in range(len(function.results))))
+        names = NodeNames(
+            *(node.name for node in nodes), *(f"result_{index}" for index in range(len(function.results)))
+        )
         body, given = self.records(function.nodes(), names, {}, arguments)
         results = [arguments.get(tensor) or (given[tensor.node], tensor.position) for tensor in function.results]
         # Equal bodies keep apart by their number, since a gradient rewrites each for the op that calls it.
@@ -55,7 +57,7 @@ def _handle(tensor: TfTensor) -> dict[str, Any]:
     return tensor.node.attrs if tensor.node.op == PARAMETER else {}
 
 
-def _digest(nodes: Iterable[Node], results: list[Ref]) -> str:
+def _digest(nodes: Iterable[NodeDef], results: list[Ref]) -> str:
     """TensorFlow keeps one function of each name in a process, so two models may share a name only for equal bodies."""
     digest = hashlib.sha256(repr(results).encode())
     for node in nodes:

@@ -11,8 +11,11 @@ import tempfile
 from pathlib import Path
 
 from graphferry.exporter.tf.saved_model import write_folder
-from graphferry.exporter.tf.translation import Translation
+from graphferry.formats.format import Written
+from graphferry.formats.options import Writing
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.graph import Graph
+from graphferry.mappings.to_tf.registry import TENSORFLOW_LITE
 
 _CONVERT = """
 import pathlib, sys, tensorflow
@@ -21,11 +24,11 @@ pathlib.Path(sys.argv[2]).write_bytes(tensorflow.lite.TFLiteConverter.from_saved
 _MISSING_OP = re.compile(r"'tf\.(\w+)' op is neither a custom op nor a flex op")
 
 
-def write_lite(translation: Translation, path: Path) -> None:
+def write_lite(graph: Graph, path: Path, writing: Writing) -> Written:
     if importlib.util.find_spec("tensorflow") is None:
         raise Unsupported("a .tflite target needs TensorFlow", remedy="Run: pip install 'graphferry[tensorflow]'")
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        write_folder(translation, Path(scratch))
+        written = write_folder(graph, Path(scratch), writing, TENSORFLOW_LITE)
         command = [sys.executable, "-P", "-c", _CONVERT, scratch, str(path)]
         converter = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if converter.returncode:
@@ -33,6 +36,7 @@ def write_lite(translation: Translation, path: Path) -> None:
             _cause(converter.stderr),
             remedy="Pin dynamic sizes with --shape NAME=DIMS, or write a SavedModel: give a target with no suffix.",
         )
+    return written
 
 
 def _cause(log: str) -> str:

@@ -5,7 +5,7 @@ import re
 _INVALID = re.compile(r"[^A-Za-z0-9_./-]")
 
 
-class Names:
+class NodeNames:
     """The names that are taken in one graph or function."""
 
     def __init__(self, *reserved: str) -> None:

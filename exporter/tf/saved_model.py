@@ -8,21 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from graphferry.exporter.tf.library import Library
-from graphferry.exporter.tf.names import Names, valid_name
+from graphferry.exporter.tf.names import NodeNames, valid_name
 from graphferry.exporter.tf.translation import Translation
+from graphferry.formats.format import Written
+from graphferry.formats.options import Writing
 from graphferry.formats.tf.attributes import FunctionRef
 from graphferry.formats.tf.dtypes import RESOURCE
-from graphferry.formats.tf.object_graph_writer import SIGNATURE, Endpoint, ObjectGraph, Spec, Variable
-from graphferry.formats.tf.records import Node, Ref
+from graphferry.formats.tf.object_graph_writer import SIGNATURE, Endpoint, ObjectGraph, SavedVariable, Spec
+from graphferry.formats.tf.records import NodeDef, Ref
 from graphferry.formats.tf.saved_model_writer import SAVER, write_saved_model
+from graphferry.ir.graph import Graph
+from graphferry.ir.target import Target
 from graphferry.mappings.to_tf.program import PARAMETER, TfFunction, TfNode, TfTensor
+from graphferry.mappings.to_tf.registry import TENSORFLOW
 
 _CALL = "StatefulPartitionedCall"
 
 
-def write_folder(translation: Translation, folder: Path) -> None:
+def write_folder(graph: Graph, folder: Path, writing: Writing, target: Target = TENSORFLOW) -> Written:
+    translation = Translation(graph, writing, target)
     inputs, outputs = translation.inputs, translation.outputs
-    names, library = Names(_CALL), Library()
+    names, library = NodeNames(_CALL), Library()
     placeholders = [names.take(f"{SIGNATURE}_{spec.name}") for spec in inputs]
     variables = _lift_variables(translation, names)
     main = library.add(translation.main)
@@ -42,30 +48,33 @@ def write_folder(translation: Translation, folder: Path) -> None:
     objects = ObjectGraph(variables, serve, signature, [keywords[key] for key in signature.arguments])
 
     nodes = [
-        Node(name, "Placeholder", (), {"dtype": x.dtype, "shape": x.shape})
+        NodeDef(name, "Placeholder", (), {"dtype": x.dtype, "shape": x.shape})
         for name, x in zip(placeholders, inputs, strict=True)
     ]
     for name, tensor, _ in variables:
-        nodes.append(Node(name, "VarHandleOp", (), {"dtype": tensor.dtype, "shape": tensor.shape, "shared_name": name}))
+        nodes.append(
+            NodeDef(name, "VarHandleOp", (), {"dtype": tensor.dtype, "shape": tensor.shape, "shared_name": name})
+        )
     attrs = _call_attrs(translation.main, main) | {"_output_shapes": [spec.shape for spec in outputs]}
-    nodes.append(Node(_CALL, _CALL, [(node.name, 0) for node in nodes], attrs))
+    nodes.append(NodeDef(_CALL, _CALL, [(node.name, 0) for node in nodes], attrs))
     fed: Mapping[Spec, Ref] = {spec: (name, 0) for spec, name in zip(inputs, placeholders, strict=True)}
     fetched = {spec: (_CALL, position) for position, spec in enumerate(outputs)}
     write_saved_model(folder, nodes, list(library.functions.values()), (fed, fetched), variables, objects)
+    return Written(translation.notes)
 
 
 def _one_or_list(specs: list[Spec]) -> Spec | list[Spec]:
     return specs[0] if len(specs) == 1 else specs
 
 
-def _lift_variables(translation: Translation, names: Names) -> list[Variable]:
+def _lift_variables(translation: Translation, names: NodeNames) -> list[SavedVariable]:
     """Turn each weight into a read of a new parameter."""
     main, variables = translation.main, []
     for node in main.nodes():
         if node in translation.weights:
             tensor = node.attrs["value"]
             name = names.take(re.sub(f"^{SAVER}/", f"{SAVER}_", valid_name(node.name)))
-            variables.append(Variable(name, tensor, translation.weights[node]))
+            variables.append(SavedVariable(name, tensor, translation.weights[node]))
             handle = TfTensor(TfNode(PARAMETER, (), {"handle": (tensor.dtype, tensor.shape)}, [RESOURCE], name, main))
             main.parameters.append(handle)
             node.op, node.inputs, node.attrs = "ReadVariableOp", [handle], {"dtype": tensor.dtype}
@@ -96,7 +105,7 @@ def _keywords(inputs: Sequence[Spec], notes: list[str]) -> dict[str, str]:
     respelt = ["".join(char if char.isalnum() else "_" for char in spec.name) for spec in inputs]
     respelt = [name if name[:1].isalpha() else f"arg_{name}" for name in respelt]
     owners = {name: spec for name, spec in zip(respelt, inputs, strict=True) if name == spec.name}
-    taken, keywords = Names(*respelt), {}
+    taken, keywords = NodeNames(*respelt), {}
     for name, spec in zip(respelt, inputs, strict=True):
         is_owner = owners.setdefault(name, spec) is spec
         is_valid = is_owner and name.isidentifier() and not keyword.iskeyword(name)

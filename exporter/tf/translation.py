@@ -1,26 +1,28 @@
 """IR to TensorFlow nodes."""
 
+from graphferry.formats.options import Writing
 from graphferry.formats.tf.object_graph_writer import Spec
 from graphferry.formats.tf.op_defs import op_def
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.legalize import legalize
 from graphferry.ir.passes.optimize import optimize
+from graphferry.ir.target import Target
 from graphferry.ir.types import OptionalType, TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.kernels import NATIVE
 from graphferry.mappings.to_tf.program import TfTensor, shape_of
-from graphferry.mappings.to_tf.registry import Target
+from graphferry.mappings.to_tf.registry import TENSORFLOW
 
 
 class Translation:
     """A model as the function `main`, whose parameters and results match `inputs` and `outputs`."""
 
-    def __init__(self, source: Graph, *, optimizes: bool, is_lite: bool) -> None:
+    def __init__(self, source: Graph, writing: Writing, target: Target = TENSORFLOW) -> None:
         self.inputs = [spec_of(value, "input") for value in source.inputs]
         self.outputs = [spec_of(value, "output") for value in source.outputs]
-        graph = legalized(source.copy(), optimizes, Target(is_lite))
+        graph = legalized(source.copy(), writing.optimize, target)
         self.notes = graph.notes
         builder = TfBuilder(op_def)
         results = builder.translate(graph, [self._argument(builder, value) for value in graph.inputs])
@@ -40,11 +42,30 @@ class Translation:
 def legalized(graph: Graph, optimizes: bool, target: Target) -> Graph:
     if optimizes:
         optimize(graph)
-    legalize(graph, target.emits, target.name, target.lower)
+    legalize(graph, target)
     if optimizes:  # cancels the transposes around channels-last ops, and folds those of weights
         optimize(graph)
-        legalize(graph, target.emits, target.name, target.lower)
+        legalize(graph, target)
     return graph
+
+
+def try_ops(graph: Graph, target: Target) -> None:
+    """Raises for ops alone."""
+    if interface_faults(graph):
+        legalized(graph.copy(), True, target)
+    else:
+        Translation(graph, Writing(), target)
+
+
+def interface_faults(graph: Graph) -> list[str]:
+    faults = []
+    for side, values in (("input", graph.inputs), ("output", graph.outputs)):
+        for value in values:
+            try:
+                spec_of(value, side)
+            except Unsupported as error:
+                faults.append(error.cause)
+    return faults
 
 
 def spec_of(value: Value, side: str) -> Spec:

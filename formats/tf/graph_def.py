@@ -6,7 +6,7 @@ from functools import partial
 from graphferry.formats.files import OpenFile
 from graphferry.formats.tf.attributes import FunctionRef, read_attr
 from graphferry.formats.tf.op_defs import OpDef, op_def, read_op_def
-from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, Node, Ref, parse_ref
+from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, NodeDef, Ref, parse_ref
 from graphferry.formats.tf.schemas import VERSIONS, Message
 from graphferry.ir.errors import Error, InvalidModel, Unsupported, suggest
 
@@ -61,7 +61,7 @@ class GraphDef:
             raise Unsupported(f"the function {name!r} is a template, with a list among its arguments")
         protos = _by_name(proto.node_def)
         arguments = [arg.name for arg in signature.input_arg]
-        nodes = {argument: Node(argument, ARGUMENT, (), {}) for argument in arguments}
+        nodes = {argument: NodeDef(argument, ARGUMENT, (), {}) for argument in arguments}
         nodes.update((key, self._node(key, node)) for key, node in protos.items())
         if len(nodes) != len(arguments) + len(protos):
             raise InvalidModel(f"duplicate name among the arguments and nodes of the function {name!r}")
@@ -73,7 +73,7 @@ class GraphDef:
         results = [resolve(proto.ret[arg.name]) for arg in signature.output_arg]
         return Function(name, nodes, arguments, results, sorted(proto.control_ret.values()))
 
-    def _resolve(self, nodes: dict[str, Node], text: str) -> Ref:
+    def _resolve(self, nodes: dict[str, NodeDef], text: str) -> Ref:
         """In a function, a tensor is "argument" or "node:output_name:index"."""
         qualified, index = parse_ref(text)
         name, _, output = qualified.partition(":")
@@ -96,18 +96,18 @@ class GraphDef:
             offset += arg.count(node.attrs) if arg.is_list else 1
         raise InvalidModel(f"dangling input: {node.op} has no output {text!r}", node=name)
 
-    def _function_outputs(self, call: Node) -> list[Message]:
+    def _function_outputs(self, call: NodeDef) -> list[Message]:
         function = self._functions.get(call.attrs["f"].name)
         return list(function.signature.output_arg) if function is not None else []
 
-    def _node(self, name: str, proto: Message) -> Node:
+    def _node(self, name: str, proto: Message) -> NodeDef:
         op = proto.op
         if op in self._functions:
             types = tuple(arg.dtype for arg in read_op_def(self._functions[op].signature).outputs)
-            return Node(name, "PartitionedCall", (), {"f": FunctionRef(op), "Tout": types})
+            return NodeDef(name, "PartitionedCall", (), {"f": FunctionRef(op), "Tout": types})
         if not isinstance(op, str) or op == ARGUMENT:
             raise InvalidModel(f"{op!r} is not the name of an op", node=name)
-        return Node(name, op, (), partial(self._attrs, proto))
+        return NodeDef(name, op, (), partial(self._attrs, proto))
 
     def _attrs(self, proto: Message) -> Attrs:
         try:

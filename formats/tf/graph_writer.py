@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 from graphferry.formats import wire
 from graphferry.formats.tf.dtypes import to_tf
 from graphferry.formats.tf.op_defs import OpDef, op_def
-from graphferry.formats.tf.records import ARGUMENT, Function, Node, Ref
+from graphferry.formats.tf.records import ARGUMENT, Function, NodeDef, Ref
 from graphferry.formats.tf.schemas import VERSIONS, Message, message_class
 from graphferry.formats.tf.tensors import Shape
 from graphferry.ir.dtypes import STRING, encode
@@ -58,13 +58,13 @@ def _set_attr(proto: Message, kind: str, value: Any) -> None:
                 getattr(proto.list, _FIELDS[item_kind]).append(_plain(item_kind, item))
 
 
-def _definition(node: Node) -> OpDef:
+def _definition(node: NodeDef) -> OpDef:
     definition = op_def(node.op)
     assert definition is not None
     return definition
 
 
-def _set_node(proto: Message, node: Node, spell: Callable[[Ref], str]) -> None:
+def _set_node(proto: Message, node: NodeDef, spell: Callable[[Ref], str]) -> None:
     proto.name, proto.op = node.name, node.op
     proto.input.extend([*map(spell, node.inputs), *(f"^{name}" for name in node.controls)])
     kinds = _definition(node).attr_types
@@ -76,7 +76,7 @@ def _spell_in_graph(ref: Ref) -> str:
     return f"{ref[0]}:{ref[1]}" if ref[1] else ref[0]
 
 
-def _spell_in_function(nodes: Mapping[str, Node], ref: Ref) -> str:
+def _spell_in_function(nodes: Mapping[str, NodeDef], ref: Ref) -> str:
     """A function's body says `node:output_name:index`."""
     node, index = nodes[ref[0]], ref[1]
     if node.op == ARGUMENT:
@@ -109,13 +109,13 @@ def _set_function(proto: Message, function: Function) -> None:
         proto.ret[f"result_{index}"] = _spell_in_function(nodes, result)
 
 
-def _dtype_of(node: Node, index: int) -> Any:
+def _dtype_of(node: NodeDef, index: int) -> Any:
     if node.op == ARGUMENT:
         return node.attrs["T"]
     return [dtype for output in _definition(node).outputs for dtype in output.dtypes(node.attrs)][index]
 
 
-def graph_message(nodes: Iterable[Node], library: Sequence[Function]) -> Message:
+def graph_message(nodes: Iterable[NodeDef], library: Sequence[Function]) -> Message:
     proto = message_class("GraphDef")()
     proto.versions.producer, proto.versions.min_consumer = VERSIONS["graph_def"], _OLDEST_CONSUMER
     for node in nodes:
@@ -125,7 +125,7 @@ def graph_message(nodes: Iterable[Node], library: Sequence[Function]) -> Message
     return proto
 
 
-def write_graph_def(stream: BinaryIO, nodes: Sequence[Node], library: Sequence[Function]) -> None:
+def write_graph_def(stream: BinaryIO, nodes: Sequence[NodeDef], library: Sequence[Function]) -> None:
     """Write node by node, so that one weight at a time is in memory."""
     size = sum(node.attrs["value"].nbytes for node in nodes if node.op == "Const")
     if size <= LARGEST_MESSAGE:
@@ -137,7 +137,7 @@ def write_graph_def(stream: BinaryIO, nodes: Sequence[Node], library: Sequence[F
         )
 
 
-def _pieces(nodes: Sequence[Node], library: Sequence[Function]) -> Iterator[Any]:
+def _pieces(nodes: Sequence[NodeDef], library: Sequence[Function]) -> Iterator[Any]:
     for node in nodes:
         if node.op == "Const" and node.attrs["dtype"] != STRING and node.attrs["value"].nbytes >= wire.LARGE:
             tensor = node.attrs["value"]

@@ -14,7 +14,7 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 SIGNATURE = "serving_default"
 
 
-class Variable(NamedTuple):
+class SavedVariable(NamedTuple):
     name: str
     tensor: Tensor
     is_trainable: bool
@@ -44,7 +44,7 @@ class ObjectGraph:
     """A root with `variables`, `trainable_variables`, `signatures` and the function `serve`."""
 
     def __init__(
-        self, variables: Sequence[Variable], serve: Sequence[Endpoint], signature: Endpoint, aliases: Sequence[str]
+        self, variables: Sequence[SavedVariable], serve: Sequence[Endpoint], signature: Endpoint, aliases: Sequence[str]
     ) -> None:
         """`signature` takes keywords; `aliases` are the names by which it also takes them, in the same order."""
         self.saved = message_class("SavedObjectGraph")()
@@ -78,7 +78,7 @@ class ObjectGraph:
     def _add_list(self, items: Sequence[int]) -> int:
         return self._add_object("trackable_list_wrapper", {str(index): item for index, item in enumerate(items)})
 
-    def _add_variable(self, index: int, variable: Variable) -> int:
+    def _add_variable(self, index: int, variable: SavedVariable) -> int:
         name, tensor, is_trainable = variable
         node = self._add(variable={"name": name, "dtype": to_tf(tensor.dtype), "trainable": is_trainable})
         set_shape(self.saved.nodes[node].variable.shape, tensor.shape)

@@ -14,7 +14,7 @@ Attrs = dict[str, Any]
 ARGUMENT = "_Arg"  # the op of the node that stands for an argument of a function
 
 
-class Node:
+class NodeDef:
     """`attrs` has the defaults filled in. It may be given as a function, which is called on first use."""
 
     __slots__ = ("_attrs", "controls", "inputs", "name", "op")
@@ -62,7 +62,7 @@ class Function:
     """A function of the library, or a whole graph. Each argument is an ARGUMENT node in `nodes`."""
 
     name: str
-    nodes: dict[str, Node]  # in the order of the file, which need not be topological
+    nodes: dict[str, NodeDef]  # in the order of the file, which need not be topological
     arguments: list[str]
     results: list[Ref]
     targets: list[str] = field(default_factory=list)  # nodes that run although no result needs them

@@ -12,12 +12,12 @@ from graphferry.formats.tf.object_graph_writer import (
     OBJECT_GRAPH_KEY,
     SIGNATURE,
     ObjectGraph,
+    SavedVariable,
     Spec,
-    Variable,
     checkpoint_key,
 )
 from graphferry.formats.tf.op_defs import op_protos
-from graphferry.formats.tf.records import Function, Node, Ref, tensor_name
+from graphferry.formats.tf.records import Function, NodeDef, Ref, tensor_name
 from graphferry.formats.tf.schemas import VERSIONS, Message, message_class
 from graphferry.ir.dtypes import STRING, decode
 from graphferry.ir.tensors import Tensor
@@ -28,10 +28,10 @@ Interface = Mapping[Spec, Ref]
 
 def write_saved_model(
     folder: Path,
-    nodes: Sequence[Node],
+    nodes: Sequence[NodeDef],
     library: Sequence[Function],
     signature: tuple[Interface, Interface],
-    variables: Sequence[Variable],
+    variables: Sequence[SavedVariable],
     objects: ObjectGraph,
 ) -> None:
     """`nodes` has a VarHandleOp named after each variable."""
@@ -48,7 +48,7 @@ def write_saved_model(
     write_bundle(folder / "variables", "variables", tensors | {OBJECT_GRAPH_KEY: described})
 
 
-def _set_meta_info(proto: Message, nodes: Sequence[Node]) -> None:
+def _set_meta_info(proto: Message, nodes: Sequence[NodeDef]) -> None:
     proto.tags.append("serve")
     proto.tensorflow_version, proto.stripped_default_attrs = VERSIONS["tensorflow"], True
     used = {node.op for node in nodes if not node.op.startswith("_")}
@@ -68,12 +68,12 @@ def _strings(words: str | Sequence[str]) -> Tensor:
     return Tensor.of(np.array(words, STRING))
 
 
-def _saver(proto: Message, variables: Sequence[Variable], described: Tensor) -> list[Node]:
+def _saver(proto: Message, variables: Sequence[SavedVariable], described: Tensor) -> list[NodeDef]:
     """The nodes by which a session restores the variables, and saves them again."""
-    nodes: list[Node] = []
+    nodes: list[NodeDef] = []
 
     def add(name: str, op: str, *inputs: Ref, after: Sequence[Ref] = (), **attrs: object) -> Ref:
-        nodes.append(Node(f"{SAVER}/{name}", op, inputs, attrs, [source for source, _ in after]))
+        nodes.append(NodeDef(f"{SAVER}/{name}", op, inputs, attrs, [source for source, _ in after]))
         return nodes[-1].name, 0
 
     def constant(name: str, tensor: Tensor) -> Ref:

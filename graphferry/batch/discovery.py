@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from graphferry.importer.detection import detect
+from graphferry.detection import detect
+from graphferry.format_table import FORMATS
+from graphferry.formats.format import Format
 from graphferry.ir.errors import Error
 
 _SAVED_MODEL_FILES = {"saved_model.pb", "saved_model.pbtxt"}
 _KERAS_FOLDER_FILES = {"config.json", "model.weights.h5"}
-_MODEL_SUFFIXES = {".onnx", ".pb", ".graphdef", ".keras", ".h5"}  # such a file counts even if it is damaged
+_MODEL_SUFFIXES = {suffix for format in FORMATS.values() for suffix in format.file_suffixes}
 _SHARED_SUFFIXES = {".pbtxt", ".meta"}  # configs and label maps have them too, so the content decides
 _NO_MODEL = re.compile(r"(input|output)_\d+\.pb|.*\.weights\.h5")  # ONNX's test data, and Keras's weights
 
@@ -49,7 +51,7 @@ def _is_model_file(path: Path) -> bool:
     return path.suffix.lower() in _MODEL_SUFFIXES and not _NO_MODEL.fullmatch(path.name.lower())
 
 
-def format_of(path: Path) -> str | None:
+def format_of(path: Path) -> Format | None:
     try:
         return detect(path).format
     except Error:

@@ -16,6 +16,7 @@ import graphferry
 from graphferry.batch.receipts import Receipt, fingerprint
 from graphferry.cli.output import as_error
 from graphferry.exporter.staging import Staging
+from graphferry.format_table import FORMATS
 from graphferry.ir.errors import BadArgument, Error
 from graphferry.plugin_files import is_file
 from graphferry.verification.running.runners import framework_for
@@ -50,7 +51,7 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
     source = job.folder / job.model
     setup: dict[str, Any] = {
         "graphferry": graphferry.__version__,
-        "has_tensorflow": framework_for(is_onnx=False) is not None,
+        "runtimes": sorted(filter(None, {framework_for(format) for format in FORMATS.values()})),
     }
     try:
         if job.plugins:

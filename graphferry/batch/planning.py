@@ -6,6 +6,9 @@ from typing import Any
 
 from graphferry.batch.discovery import find_models, format_of, name_targets
 from graphferry.batch.jobs import Job
+from graphferry.exporting import unsuited_options
+from graphferry.format_table import FORMATS, WRITTEN
+from graphferry.formats.format import Format
 from graphferry.ir.errors import BadArgument
 from graphferry.plugin_files import is_file
 
@@ -33,8 +36,8 @@ def plan(
 
 
 def _other_suffix(model: Path) -> str:
-    return "" if format_of(model) == "ONNX" else ".onnx"
+    return str(FORMATS[(format_of(model) or Format).usual_target].suffix)
 
 
 def _suited(options: dict[str, Any], suffix: str) -> dict[str, Any]:
-    return options if suffix == ".onnx" else options | {"opset": None}
+    return options | dict.fromkeys(unsuited_options(WRITTEN[suffix], options))

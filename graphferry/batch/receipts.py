@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphferry.exporter.staging import Staging
-from graphferry.importer.parts import files_in
+from graphferry.formats.paths import files_in
 
 _FOLDER = ".graphferry"
 _VERSION = 1

@@ -9,8 +9,7 @@ from typing import Any
 import graphferry
 from graphferry.batch.receipts import fingerprint
 from graphferry.cli.output import as_error
-from graphferry.importer.detection import detect
-from graphferry.importer.parts import parts_of
+from graphferry.detection import detect
 from graphferry.plugin_files import load_plugins
 
 
@@ -18,7 +17,8 @@ def convert(source: Path, target: Path, options: dict[str, Any], plugins: list[s
     try:
         load_plugins(plugins)
         # Taken first, so that a source that changes meanwhile is converted again.
-        prints = {"source": fingerprint(parts_of(detect(source)), source.parent)}
+        found = detect(source)
+        prints = {"source": fingerprint(found.format.parts(found.path or source), source.parent)}
         report = graphferry.convert(source, target, **options)
         prints["target"] = fingerprint(sorted(target.parent.iterdir()), target.parent)
     except graphferry.Mismatch as mismatch:

@@ -61,10 +61,10 @@ def _with_ending(path: str, ending: str) -> str:
 
 
 def _endings_by_signature(source: str, tag: str | None) -> dict[str | None, str]:
-    from graphferry.importer.detection import detect
-    from graphferry.importer.tf.signatures import list_signatures
+    from graphferry.detection import detect
 
-    by_tag = list_signatures(detect(source))
+    found = detect(source)
+    by_tag = found.format.signatures(found)
     names = by_tag.get(",".join(sorted((tag or "serve").split(",")))) or next(iter(by_tag.values()), [])
     if not names:
         raise graphferry.Error("the model has no signatures", file=source, remedy="Leave --all-signatures out.")

@@ -21,8 +21,9 @@ from graphferry.progress import progress_bar
 @running
 def record(model: Path, folder: Path, data: Any, trust: bool, timeout: float, as_json: bool, **options: Any) -> None:
     """Store inputs for MODEL, and the outputs that its own framework gives, in DIR."""
-    from graphferry.verification.golden.recording import record_golden
-    from graphferry.verification.settings import Reading, Settings
+    from graphferry.formats.options import Reading
+    from graphferry.golden.recording import record_golden
+    from graphferry.verification.settings import Settings
 
     with progress_bar():
         stage("Recording")
@@ -50,8 +51,8 @@ def check(folder: Path, model: Path | None, trust: bool, as_json: bool, **option
 
     MODEL is the recorded model, which is the default, or a conversion of it.
     """
+    from graphferry.golden.checking import check_golden
     from graphferry.ir.passes.interface import InterfaceEdits
-    from graphferry.verification.golden.checking import check_golden
     from graphferry.verification.settings import Settings
 
     edits = InterfaceEdits.of(*map(options.pop, ("rename", "channels_first", "channels_last")))

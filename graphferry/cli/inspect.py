@@ -16,8 +16,8 @@ from graphferry.progress import progress_bar
 @reading
 def inspect(model: Path, as_json: bool, **options: Any) -> None:
     """Show what is in MODEL, and what would stop its conversion to each target."""
+    from graphferry.formats.options import Reading
     from graphferry.inspection import as_text, inspect_model
-    from graphferry.verification.settings import Reading
 
     with progress_bar():
         stage("Inspecting")

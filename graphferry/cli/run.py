@@ -52,7 +52,7 @@ def _flat(name: str, result: Any) -> dict[str, Any]:
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
     from graphferry.exporter.staging import Staging
-    from graphferry.verification.sampling.data import write_arrays
+    from graphferry.formats.npz import write_arrays
 
     with Staging(path) as staging:
         write_arrays(staging.path, arrays)

@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,32 +11,26 @@ import onnx
 from graphferry.formats.onnx.records import ModelRecord, annotations_of, read_model
 from graphferry.formats.onnx.tensors import text
 from graphferry.formats.onnx.types import declared_dims, read_type
+from graphferry.formats.options import Reading
 from graphferry.importer.onnx.ordering import Planner, producers_in
 from graphferry.importer.onnx.survey import check_opsets, survey
-from graphferry.importer.onnx.translator import Scope, Translator
+from graphferry.importer.onnx.translator import OnnxTranslator, Scope
 from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Sym
 from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported, suggest
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import TensorType, Type, tensor_type
 
-Shapes = Mapping[str, Sequence[int | str | None]]
+_WHOLE = Reading()
 
 
-def import_onnx(
-    source: str | os.PathLike[str] | onnx.ModelProto,
-    *,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    shapes: Shapes | None = None,
-    keep_unknown: str | None = None,
-) -> Graph:
+def import_onnx(source: str | os.PathLike[str] | onnx.ModelProto, reading: Reading = _WHOLE) -> Graph:
     """`inputs` and `outputs` may name any tensors of the main graph. Model inputs that are still needed stay."""
     path = None if isinstance(source, onnx.ModelProto) else Path(source)
     try:
         model = read_model(source if isinstance(source, onnx.ModelProto) else Path(source))
         check_opsets(model.opsets)
-        graph = _import(model, inputs, outputs, shapes or {}, keep_unknown)
+        graph = _import(model, reading)
     except Error as error:
         error.locate(file=path)
         raise
@@ -46,13 +40,8 @@ def import_onnx(
     return graph
 
 
-def _import(
-    model: ModelRecord,
-    inputs: Sequence[str] | None,
-    outputs: Sequence[str] | None,
-    shapes: Shapes,
-    keep_unknown: str | None = None,
-) -> Graph:
+def _import(model: ModelRecord, reading: Reading) -> Graph:
+    inputs, outputs, shapes, keep_unknown = reading.inputs, reading.outputs, reading.shapes or {}, reading.keep_unknown
     record, planner = model.graph, Planner()
     known = producers_in(record)
     for name in (*(inputs or ()), *(outputs or ())):
@@ -76,7 +65,7 @@ def _import(
         fed = {name: b.typed_input(name, _input_type(model, name, shapes.get(name))) for name in names}
         for name, value in fed.items():
             value.origin = name
-        translator = Translator(b, model, planner, size, keep_unknown)
+        translator = OnnxTranslator(b, model, planner, size, keep_unknown)
         scope = Scope(ChainMap(translator.constants(record) | fed), model.opsets, {}, record.declared)
         translator.run(plan.nodes, scope, fed)
         for name, value in zip(wanted, translator.results(wanted, scope), strict=True):
@@ -114,7 +103,7 @@ def _declared_type(model: ModelRecord, name: str) -> Type:
 def _inner_type(model: ModelRecord, name: str) -> Type:
     """What inference says of a tensor inside the graph. Declarations are often stale, so they come second."""
     try:
-        type = _import(model, None, [name], {}).outputs[0].type
+        type = _import(model, Reading(outputs=[name])).outputs[0].type
     except Unsupported:
         if name not in model.graph.declared:
             remedy = "Cut the model at a tensor that has a value_info."

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphferry.formats.onnx.records import GraphRecord, ModelRecord, NodeRecord, read_model
 from graphferry.formats.onnx.tensors import text
 from graphferry.formats.onnx.types import read_type
-from graphferry.importer.summary import Summary, Flow, FlowNode, Ports, count_parameters
+from graphferry.formats.summary import Flow, FlowNode, Ports, Summary, count_parameters
 from graphferry.importer.onnx.ordering import Planner
 from graphferry.ir.errors import Error
 from graphferry.ir.tensors import Tensor

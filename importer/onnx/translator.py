@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from onnx import AttributeProto, ValueInfoProto
 
 from graphferry.formats.onnx.records import Attribute, GraphRecord, ModelRecord, NodeRecord, check_depth
-from graphferry.formats.onnx.signatures import Signature, signature_of
+from graphferry.formats.onnx.signatures import OpSignature, signature_of
 from graphferry.formats.onnx.types import read_type
 from graphferry.importer.onnx.custom import emit_plugged, keep_node, plugged_op
 from graphferry.importer.onnx.ordering import Planner
@@ -37,7 +37,7 @@ class Scope(NamedTuple):
     depth: int = 0  # of calls and subgraphs
 
 
-class Translator:
+class OnnxTranslator:
     def __init__(self, b: Builder, model: ModelRecord, planner: Planner, size: int, keep_unknown: str | None) -> None:
         self._keep_unknown = keep_unknown
         self.b = b
@@ -168,7 +168,7 @@ def _resolved(node: NodeRecord, scope: Scope) -> dict[str, Attribute]:
     return {name: attr for name, attr in found.items() if attr is not None and not name.startswith("__")}
 
 
-def _check(node: NodeRecord, signature: Signature, attrs: Mapping[str, Attribute], inputs: Sequence[object]) -> None:
+def _check(node: NodeRecord, signature: OpSignature, attrs: Mapping[str, Attribute], inputs: Sequence[object]) -> None:
     schema, kinds = signature
     if not schema.fewest_inputs <= len(inputs) <= schema.most_inputs:
         raise InvalidModel(f"{node.op} cannot take {len(inputs)} inputs")

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from graphferry.formats.tf.records import Function, Node, Ref, parse_ref, tensor_name
+from graphferry.formats.tf.records import Function, NodeDef, Ref, parse_ref, tensor_name
 from graphferry.importer.tf.endpoints import PLACEHOLDERS, infer_outputs
 from graphferry.importer.tf.program import CALLS, Program, Schedule
 from graphferry.importer.tf.signatures import Signature
@@ -15,7 +15,7 @@ from graphferry.ir.errors import BadArgument, suggest
 class Input:
     name: str
     ref: Ref  # the tensor that it feeds
-    producer: Node  # of that tensor
+    producer: NodeDef  # of that tensor
     placeholder: str  # the node of the schedule that stands for it
 
 
@@ -64,7 +64,7 @@ def find_boundary(
     return Boundary(found, list(fetches), schedule)
 
 
-def _named(names: Sequence[str], keys: dict[str, Ref], nodes: dict[str, Node]) -> dict[str, Ref]:
+def _named(names: Sequence[str], keys: dict[str, Ref], nodes: dict[str, NodeDef]) -> dict[str, Ref]:
     key_of = {ref: key for key, ref in keys.items()}
     refs: dict[str, Ref] = {}
     for name in names:
@@ -78,7 +78,7 @@ def _named(names: Sequence[str], keys: dict[str, Ref], nodes: dict[str, Node]) -
     return refs
 
 
-def top_level(name: str, nodes: dict[str, Node]) -> str | None:
+def top_level(name: str, nodes: dict[str, NodeDef]) -> str | None:
     """The node of the main graph that is `name`, or the call that it is inside of."""
     if name in nodes:
         return name
@@ -86,7 +86,7 @@ def top_level(name: str, nodes: dict[str, Node]) -> str | None:
     return next((prefix for prefix in prefixes if prefix in nodes and nodes[prefix].op in CALLS), None)
 
 
-def _between(program: Program, feeds: list[Ref], fetches: list[Ref]) -> tuple[dict[Ref, Node], Schedule]:
+def _between(program: Program, feeds: list[Ref], fetches: list[Ref]) -> tuple[dict[Ref, NodeDef], Schedule]:
     """The producers of the feeds, and what computes the fetches from the feeds."""
     nodes = program.graph.nodes
     producers = {ref: nodes[ref[0]] for ref in feeds if ref[0] in nodes}
@@ -103,11 +103,13 @@ def _between(program: Program, feeds: list[Ref], fetches: list[Ref]) -> tuple[di
     return producers | inner, program.prune(flat, [], results)
 
 
-def _stand_in(ref: Ref, producer: Node) -> str:
+def _stand_in(ref: Ref, producer: NodeDef) -> str:
     return ref[0] if producer.op in PLACEHOLDERS else tensor_name(ref)
 
 
-def _cut(nodes: dict[str, Node], producers: dict[Ref, Node], results: list[Ref]) -> tuple[dict[str, Node], list[Ref]]:
+def _cut(
+    nodes: dict[str, NodeDef], producers: dict[Ref, NodeDef], results: list[Ref]
+) -> tuple[dict[str, NodeDef], list[Ref]]:
     """Put a placeholder in place of each tensor of `producers`."""
     cuts = {ref: (tensor_name(ref), 0) for ref, producer in producers.items() if producer.op not in PLACEHOLDERS}
     if not cuts:
@@ -116,7 +118,7 @@ def _cut(nodes: dict[str, Node], producers: dict[Ref, Node], results: list[Ref])
     def rerouted(refs: Iterable[Ref]) -> list[Ref]:
         return [cuts.get(ref, ref) for ref in refs]
 
-    cut = {name: Node(name, "Placeholder", (), {}) for name, _ in cuts.values()}
+    cut = {name: NodeDef(name, "Placeholder", (), {}) for name, _ in cuts.values()}
     for name, node in nodes.items():
-        cut[name] = Node(name, node.op, rerouted(node.inputs), partial(getattr, node, "attrs"), node.controls)
+        cut[name] = NodeDef(name, node.op, rerouted(node.inputs), partial(getattr, node, "attrs"), node.controls)
     return cut, rerouted(results)

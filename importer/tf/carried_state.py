@@ -5,20 +5,32 @@ The mappers of If, Case and While therefore see pure functions.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
-from graphferry.formats.tf.records import Attrs, Node
+from graphferry.formats.tf.records import Attrs, NodeDef
 from graphferry.importer.tf.effects import LOOPS, resource_key
+from graphferry.importer.tf.program import Program
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.state.resources import Resource, Variable
 
-if TYPE_CHECKING:
-    from graphferry.importer.tf.translator import Translator
+Resources = Callable[[], Iterable[Resource]]  # gives all that exist so far
 
 
-def map_with_state(translator: Translator, node: Node, inputs: list[Any], attrs: Attrs) -> list[Any]:
+class NodeMapper(Protocol):
+    """What is needed of the translator."""
+
+    program: Program
+
+    def map(self, node: NodeDef, inputs: list[Any]) -> Sequence[Any]: ...
+
+    def apply(self, op: str, inputs: list[Any], attrs: Attrs, /) -> list[Any]: ...
+
+
+def map_with_state(
+    translator: NodeMapper, resources: Resources, node: NodeDef, inputs: list[Any], attrs: Attrs
+) -> list[Any]:
     positions, handles = translator.program.written_inside(node)
     found = [inputs[position] for position in positions]
     found += [translator.map(handle, [])[0] for handle in handles if resource_key(handle) and not handle.inputs]
@@ -29,7 +41,7 @@ def map_with_state(translator: Translator, node: Node, inputs: list[Any], attrs:
 
     state = _contents(carried)
     dtypes = tuple(value.dtype for value in state)
-    attrs = {key: _extended(translator, key, value, carried) for key, value in attrs.items()}
+    attrs = {key: _extended(resources, key, value, carried) for key, value in attrs.items()}
     for key in ("T",) if node.op in LOOPS else ("Tin", "Tout"):
         attrs[key] += dtypes
     if attrs["output_shapes"]:
@@ -37,18 +49,18 @@ def map_with_state(translator: Translator, node: Node, inputs: list[Any], attrs:
     return _unload(carried, translator.apply(node.op, [*inputs, *state], attrs))
 
 
-def _extended(translator: Translator, key: str, attr: Any, carried: list[Resource]) -> Any:
+def _extended(resources: Resources, key: str, attr: Any, carried: list[Resource]) -> Any:
     if isinstance(attr, tuple):
-        return tuple(_extended(translator, key, item, carried) for item in attr)
-    return _carrying(translator, attr, carried, is_condition=key == "cond") if callable(attr) else attr
+        return tuple(_extended(resources, key, item, carried) for item in attr)
+    return _carrying(resources, attr, carried, is_condition=key == "cond") if callable(attr) else attr
 
 
 def _carrying(
-    translator: Translator, function: Callable[..., list[Any]], carried: list[Resource], *, is_condition: bool
+    resources: Resources, function: Callable[..., list[Any]], carried: list[Resource], *, is_condition: bool
 ) -> Callable[..., list[Any]]:
     def call(*arguments: Any) -> list[Any]:
         own = _unload(carried, arguments)
-        before = {x: x.content for x in translator.store.resources() if is_condition or x not in carried}
+        before = {x: x.content for x in resources() if is_condition or x not in carried}
         results = function(*own)
         for resource, content in before.items():
             if resource.content is not content:

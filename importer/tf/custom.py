@@ -8,7 +8,7 @@ import numpy as np
 from graphferry.formats.tf.attributes import FunctionRef
 from graphferry.formats.tf.dtypes import RESOURCE, VARIANT
 from graphferry.formats.tf.op_defs import OpDef
-from graphferry.formats.tf.records import Node
+from graphferry.formats.tf.records import NodeDef
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
@@ -18,7 +18,7 @@ from graphferry.ir.value import Value
 
 
 def keep_node(
-    b: Builder, domain: str, node: Node, definition: OpDef | None, inputs: Sequence[Any], used: int
+    b: Builder, domain: str, node: NodeDef, definition: OpDef | None, inputs: Sequence[Any], used: int
 ) -> list[Value]:
     """`used` counts the outputs up to the last that is read, which is all that tells their number without an OpDef."""
     shapes = node.attrs.get("_output_shapes", ())

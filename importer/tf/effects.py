@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from graphferry.formats.tf.records import Node, Ref
+from graphferry.formats.tf.records import NodeDef, Ref
 
 REF_VARIABLES = frozenset({"Variable", "VariableV2"})
 _TABLES = ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
@@ -28,14 +28,14 @@ def is_writer(op: str) -> bool:
     return bool(_WRITER.match(op))
 
 
-def resource_key(node: Node) -> tuple[bool, str, str] | None:
+def resource_key(node: NodeDef) -> tuple[bool, str, str] | None:
     """What the handles of one resource have in common; None unless `node` makes such a handle."""
     if node.op not in SHARED_HANDLES or node.attrs["shared_name"] == _ANONYMOUS:
         return None
     return "Table" in node.op, node.attrs["container"], node.attrs["shared_name"] or node.name
 
 
-def source_of(ref: Ref, nodes: Mapping[str, Node]) -> tuple[Node, int]:
+def source_of(ref: Ref, nodes: Mapping[str, NodeDef]) -> tuple[NodeDef, int]:
     """The output that `ref` is a copy of, behind the nodes that pass a handle on."""
     node, index = nodes[ref[0]], ref[1]
     while index < len(node.inputs) and (node.op in _PASSING or is_writer(node.op)):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from graphferry.formats.tf.graph_def import GraphDef
-from graphferry.formats.tf.records import Node, Ref
+from graphferry.formats.tf.records import NodeDef, Ref
 from graphferry.importer.tf.effects import is_writer
 from graphferry.ir.errors import InvalidModel
 
@@ -55,22 +55,22 @@ def _descendants(roots: set[str], users: Mapping[str, list[str]]) -> set[str]:
     return seen
 
 
-def _first_source(node: Node, nodes: Mapping[str, Node]) -> Node | None:
+def _first_source(node: NodeDef, nodes: Mapping[str, NodeDef]) -> NodeDef | None:
     return nodes.get(node.inputs[0][0]) if node.inputs else None
 
 
-def _is_pivot(node: Node, nodes: Mapping[str, Node]) -> bool:
+def _is_pivot(node: NodeDef, nodes: Mapping[str, NodeDef]) -> bool:
     """TF1 marks each side of a condition, and each turn of a loop, with an Identity that may stay unused."""
     source = _first_source(node, nodes) if node.op == "Identity" else None
     return source is not None and (source.op == "Switch" or node.name.endswith("/pred_id"))
 
 
-def _loop_of(exit: Node, nodes: Mapping[str, Node]) -> Ref | None:
+def _loop_of(exit: NodeDef, nodes: Mapping[str, NodeDef]) -> Ref | None:
     switch = _first_source(exit, nodes)
     return switch.inputs[-1] if switch and switch.inputs else None
 
 
-def _output_count(graph: GraphDef, node: Node) -> int:
+def _output_count(graph: GraphDef, node: NodeDef) -> int:
     definition = graph.op_def(node.op)
     if definition is None or _ONE_REAL_OUTPUT.match(node.op):
         return 1

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
+from graphferry.formats.options import Reading
 from graphferry.formats.paths import file_inside
 from graphferry.formats.tf.graph_def import GraphDef
-from graphferry.formats.tf.records import Function, Node, Ref, parse_ref
+from graphferry.formats.tf.records import Function, NodeDef, Ref, parse_ref
 from graphferry.importer.tf.boundary import top_level
 from graphferry.importer.tf.effects import TEXT_FILE_READERS, resource_key, source_of
 from graphferry.importer.tf.endpoints import infer_outputs
@@ -14,7 +16,7 @@ from graphferry.importer.tf.ordering import ancestors
 from graphferry.importer.tf.program import Program
 from graphferry.importer.tf.signatures import Signature, choose_signature, read_signature
 from graphferry.importer.tf.store import asset_paths, init_ops, restore_ops, setup_nodes
-from graphferry.ir.errors import InvalidModel
+from graphferry.ir.errors import InvalidModel, Unsupported
 
 _HAZARD = re.compile(
     r"File|PyFunc|Reader|Save|Restore|Checkpoint|^Load|Dataset|RecordInput|ImmutableConst|VocabRemapping|Dump"
@@ -23,6 +25,16 @@ _HAZARD = re.compile(
     r"|SymbolicGradient|WorkerHeartbeat"
 )
 _CHECKED_IN_SETUP = ("RestoreV2", *TEXT_FILE_READERS)
+
+
+def refuse_hazards(model: Model, reading: Reading, file: Path | None) -> None:
+    if hazards := hazardous_ops(model, reading.signature, reading.outputs, reading.inputs):
+        listed = ", ".join(f"{op} (node {nodes[0]!r})" for op, nodes in hazards.items())
+        raise Unsupported(
+            f"running it in TensorFlow would touch files, the network or Python, through {listed}",
+            file=file,
+            remedy="If you trust the model, pass --trust. To convert it without running it, pass --no-verify.",
+        )
 
 
 def hazardous_ops(
@@ -50,7 +62,7 @@ def hazardous_ops(
 
 def _running(
     model: Model, signature: str | None, inputs: Sequence[str] | None, outputs: Sequence[str] | None
-) -> list[Node]:
+) -> list[NodeDef]:
     """The nodes of the main graph that computing the outputs runs. What is fed is not computed."""
     nodes = model.graph.nodes
     name = choose_signature(model, signature)
@@ -59,12 +71,12 @@ def _running(
     refs = [keys.outputs.get(x) or parse_ref(x) for x in (keys.outputs if outputs is None else outputs)]
     roots = [top_level(name, nodes) or name for name, _ in refs or infer_outputs(model.graph, {x for x, _ in fed})]
     cut = {
-        key: Node(key, x.op, [ref for ref in x.inputs if ref not in fed], {}, x.controls) for key, x in nodes.items()
+        key: NodeDef(key, x.op, [ref for ref in x.inputs if ref not in fed], {}, x.controls) for key, x in nodes.items()
     }
     return [nodes[key] for key in ancestors(cut, roots)]
 
 
-def _reach(graph: GraphDef, nodes: Iterable[Node]) -> Iterator[Node]:
+def _reach(graph: GraphDef, nodes: Iterable[NodeDef]) -> Iterator[NodeDef]:
     """`nodes`, and every node of every function that they name."""
     pending, seen = list(nodes), set()
     while pending:
@@ -76,7 +88,7 @@ def _reach(graph: GraphDef, nodes: Iterable[Node]) -> Iterator[Node]:
                 pending += body.nodes.values()
 
 
-def _is_hazard(node: Node) -> bool:
+def _is_hazard(node: NodeDef) -> bool:
     if node.op == "PrintV2":
         return str(node.attrs["output_stream"]).startswith("file:")
     if node.op in ("DecodeProtoV2", "EncodeProto"):
@@ -84,12 +96,12 @@ def _is_hazard(node: Node) -> bool:
     return bool(_HAZARD.search(node.op)) and node.op not in ("ShardedFilename", "ShardedFilespec")
 
 
-def _reads_own(node: Node, setup: dict[str, Node], model: Model) -> bool:
+def _reads_own(node: NodeDef, setup: dict[str, NodeDef], model: Model) -> bool:
     _ = node.attrs  # decoding them checks the number of inputs
     if node.op == "RestoreV2":
         fed = parse_ref(model.meta.saver_def.filename_tensor_name)
         return model.checkpoint is not None and _copied_from(node.inputs[0], setup) == fed[0]
-    paths = asset_paths(model) if model.format == "SavedModel" else {}  # only its loader feeds them
+    paths = asset_paths(model) if model.has_tags else {}  # only its loader feeds them
     for name in _file_names(node.inputs[1], setup):
         if name not in paths or model.folder is None:
             return False
@@ -100,7 +112,7 @@ def _reads_own(node: Node, setup: dict[str, Node], model: Model) -> bool:
     return True
 
 
-def _copied_from(ref: Ref, setup: dict[str, Node]) -> str:
+def _copied_from(ref: Ref, setup: dict[str, NodeDef]) -> str:
     node = setup[ref[0]]
     while node.op in ("Identity", "IdentityN") and ref[1] < len(node.inputs):
         ref = node.inputs[ref[1]]
@@ -108,7 +120,7 @@ def _copied_from(ref: Ref, setup: dict[str, Node]) -> str:
     return node.name
 
 
-def _file_names(ref: Ref, setup: dict[str, Node]) -> list[str]:
+def _file_names(ref: Ref, setup: dict[str, NodeDef]) -> list[str]:
     """The nodes that a file's name may come from. TF2 passes it through a variable."""
     source = setup[_copied_from(ref, setup)]
     if source.op != "ReadVariableOp" or (key := resource_key(source_of(source.inputs[0], setup)[0])) is None:

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphferry.formats.options import Reading, Shapes
 from graphferry.formats.tf.records import tensor_name
 from graphferry.importer.tf.boundary import Boundary, Input, find_boundary
-from graphferry.importer.tf.input_types import Shapes, Spec, input_specs, unify_dims
+from graphferry.importer.tf.input_types import Spec, input_specs, unify_dims
 from graphferry.importer.tf.lasting_state import drop_state, expose_state, open_state
 from graphferry.importer.tf.model import Model
 from graphferry.importer.tf.program import Program
 from graphferry.importer.tf.signatures import Signature, choose_signature, read_signature
 from graphferry.importer.tf.store import ResourceStore
-from graphferry.importer.tf.translator import Outputs, Translator
+from graphferry.importer.tf.translator import Outputs, TfTranslator
 from graphferry.importer.tf.unsupported import is_unmapped, refuse_unmapped
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
@@ -21,25 +22,16 @@ from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.state.resources import Variable
 
 
-def import_tensorflow(
-    model: Model,
-    *,
-    inputs: Sequence[str] | None,
-    outputs: Sequence[str] | None,
-    signature: str | None,
-    shapes: Shapes,
-    state: bool,
-    keep_unknown: str | None = None,
-) -> Graph:
-    name = choose_signature(model, signature)
-    if name is None and outputs is None and model.meta.HasField("object_graph_def"):
+def import_tensorflow(model: Model, reading: Reading) -> Graph:
+    name = choose_signature(model, reading.signature)
+    if name is None and reading.outputs is None and model.meta.HasField("object_graph_def"):
         remedy = "Save it with tf.saved_model.save(..., signatures=...), or load it and give the tf.function itself."
         raise InvalidModel("the SavedModel has no signature", remedy=remedy)
-    if keep_unknown:
+    if reading.keep_unknown:
         model.graph.needs_shapes = is_unmapped
     chosen = None if name is None else read_signature(model, name)
-    job = _Import(model, Program(model.graph), chosen, state, keep_unknown)
-    graph = job.run(inputs, outputs, shapes)
+    job = _Import(model, Program(model.graph), chosen, reading.state, reading.keep_unknown)
+    graph = job.run(reading.inputs, reading.outputs, reading.shapes or {})
     graph.name = name or graph.name
     return graph
 
@@ -75,7 +67,7 @@ class _Import:
 
     def _build(self, boundary: Boundary, specs: dict[str, Spec]) -> Graph:
         with Builder() as b:
-            translator = Translator(b, self.program, ResourceStore(self.model, self.program), self.keep_unknown)
+            translator = TfTranslator(b, self.program, ResourceStore(self.model, self.program), self.keep_unknown)
             values: Outputs = {}
             for feed in boundary.inputs:
                 value = b.input(feed.name, *specs[feed.name])

@@ -1,9 +1,10 @@
 """The dtype, the shape and the names of the dynamic dims of each input."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 
+from graphferry.formats.options import Shapes
 from graphferry.formats.tf.dtypes import RESOURCE, VARIANT
 from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.records import parse_ref
@@ -16,7 +17,6 @@ from graphferry.ir.errors import BadArgument, Unsupported, suggest
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.types import TensorType
 
-Shapes = Mapping[str, Sequence[int | str | None]]
 Spec = tuple[DType, list[int | str] | None]
 
 _DECLARING = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")

@@ -2,14 +2,14 @@
 
 from graphferry.importer.tf.effects import resource_key
 from graphferry.importer.tf.program import Schedule
-from graphferry.importer.tf.translator import Outputs, Translator
+from graphferry.importer.tf.translator import Outputs, TfTranslator
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Origin
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.state.resources import Resource
 
 
-def open_state(translator: Translator, schedule: Schedule) -> dict[Resource, list[Value]]:
+def open_state(translator: TfTranslator, schedule: Schedule) -> dict[Resource, list[Value]]:
     """Make each resource that `schedule` changes start from inputs of the graph, and return those."""
     b = translator.b
     resources: list[Resource] = []
@@ -27,7 +27,7 @@ def open_state(translator: Translator, schedule: Schedule) -> dict[Resource, lis
     return state
 
 
-def expose_state(translator: Translator, state: dict[Resource, list[Value]]) -> None:
+def expose_state(translator: TfTranslator, state: dict[Resource, list[Value]]) -> None:
     graph = translator.b.graph
     starts = {value for inputs in state.values() for value in inputs}
     taken = {value.name for value in (*graph.inputs, *graph.outputs) if value not in starts}
@@ -38,7 +38,7 @@ def expose_state(translator: Translator, state: dict[Resource, list[Value]]) -> 
             taken.update((start.name, translator.b.output(f"{start.name}_next", end).name))
 
 
-def drop_state(translator: Translator, state: dict[Resource, list[Value]]) -> None:
+def drop_state(translator: TfTranslator, state: dict[Resource, list[Value]]) -> None:
     """Remove the inputs again. That is exact only if no output depends on what an earlier call left."""
     graph = translator.b.graph
     used = {value for node in (*graph.nodes, graph.sink) for value in node.inputs}

@@ -4,49 +4,50 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphferry.formats.files import OpenFile
+from graphferry.formats.format import Source
 from graphferry.formats.tf import schemas
 from graphferry.formats.tf.checkpoint_state import checkpoint_of
 from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.schemas import Message
-from graphferry.importer.detection import Format, Source
 from graphferry.ir.errors import BadArgument, InvalidModel, suggest
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
-    format: Format
     graph: GraphDef
     meta: Message  # the MetaGraphDef; an empty one for a GraphDef
     folder: Path | None  # that asset files must lie in
     checkpoint: Path | None  # its prefix
+    has_tags: bool = False  # as only a SavedModel does
 
 
 def open_model(source: Source, tag: str | None = None) -> Model:
     """`tag` chooses among a SavedModel's graphs; several tags of one graph are joined by commas."""
-    if tag is not None and source.format != "SavedModel":
-        raise BadArgument(f"only a SavedModel has tags, and this is a {source.format}")
+    message = source.format.name
+    if tag is not None and message != "SavedModel":
+        raise BadArgument(f"only a SavedModel has tags, and this is a {message}")
     no_meta = schemas.message_class("MetaGraphDef")()
     if source.path is None:
-        graph = GraphDef(schemas.parse("GraphDef", source.live.SerializeToString()), None)
-        return Model(source.format, graph, no_meta, None, None)
+        return Model(GraphDef(schemas.parse(message, source.live.SerializeToString()), None), no_meta, None, None)
     file, folder = OpenFile(source.path), source.path.parent
-    proto = schemas.parse_file(source.format, file, text=source.is_text)
-    if source.format == "GraphDef":
-        return Model(source.format, GraphDef(proto, file), no_meta, folder, None)
-    if source.format == "SavedModel":
+    proto = schemas.parse_file(message, file, text=source.is_text)
+    if message == "GraphDef":
+        return Model(GraphDef(proto, file), no_meta, folder, None)
+    if has_tags := message == "SavedModel":
         meta, checkpoint = _tagged(proto, tag), folder / "variables" / "variables"
     else:
         meta, checkpoint = proto, checkpoint_of(source.path)
     graph = GraphDef(meta.graph_def, file, meta.meta_info_def.stripped_op_list.op)
-    return Model(source.format, graph, meta, folder, checkpoint)
+    return Model(graph, meta, folder, checkpoint, has_tags)
 
 
 def meta_graphs(source: Source) -> dict[str, Message]:
     """The graphs of a SavedModel or checkpoint on disk, by their tags."""
-    if source.path is None or source.format not in ("SavedModel", "MetaGraphDef"):
+    message = source.format.name
+    if source.path is None or message == "GraphDef":
         return {}
-    proto = schemas.parse_file(source.format, OpenFile(source.path), text=source.is_text)
-    return _by_tag(proto) if source.format == "SavedModel" else {"": proto}
+    proto = schemas.parse_file(message, OpenFile(source.path), text=source.is_text)
+    return _by_tag(proto) if message == "SavedModel" else {"": proto}
 
 
 def _by_tag(saved_model: Message) -> dict[str, Message]:

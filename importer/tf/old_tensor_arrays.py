@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from graphferry.formats.tf.records import Function, Node
+from graphferry.formats.tf.records import Function, NodeDef
 from graphferry.importer.tf.v1_regions import KINDS
 
 _USES = {f"TensorArray{op}V2" for op in ("Write", "Scatter", "Split", "Read", "Gather", "Concat", "Size")}
@@ -35,23 +35,23 @@ def upgrade_tensor_arrays(function: Function) -> Function:
     return replace(function, nodes=nodes)
 
 
-def _flow_positions(node: Node) -> range:
+def _flow_positions(node: NodeDef) -> range:
     positions = range(len(node.inputs))
     if KINDS.get(node.op) == "Merge":
         return positions
     return positions[-1:] if node.op in _USES else positions[:1]
 
 
-def _upgraded(node: Node) -> Node:
+def _upgraded(node: NodeDef) -> NodeDef:
     if node.op == "TensorArrayV2":
-        return Node(
+        return NodeDef(
             node.name, "TensorArrayV3", node.inputs, node.attrs | {"identical_element_shapes": False}, node.controls
         )
     op = node.op.replace("V2", "V3") if node.op in _USES or node.op == "TensorArrayCloseV2" else node.op
-    return Node(node.name, op, node.inputs, partial(getattr, node, "attrs"), node.controls)
+    return NodeDef(node.name, op, node.inputs, partial(getattr, node, "attrs"), node.controls)
 
 
-def _array_of(name: str, nodes: Mapping[str, Node], known: dict[str, str | None]) -> str | None:
+def _array_of(name: str, nodes: Mapping[str, NodeDef], known: dict[str, str | None]) -> str | None:
     """The TensorArrayV2 whose handle the node `name` passes on."""
     path = []
     while name not in known and nodes[name].op in _PASSING and nodes[name].inputs:

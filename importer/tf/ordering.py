@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from graphferry.formats.tf.records import Node
+from graphferry.formats.tf.records import NodeDef
 from graphferry.ir.errors import InvalidModel
 
 
-def ancestors(nodes: Mapping[str, Node], roots: Iterable[str]) -> dict[str, Node]:
+def ancestors(nodes: Mapping[str, NodeDef], roots: Iterable[str]) -> dict[str, NodeDef]:
     """The roots and all that they take data or control from, in the order of `nodes`. Cycles are fine."""
     seen = set(roots)
     if missing := seen - nodes.keys():
@@ -23,9 +23,9 @@ def ancestors(nodes: Mapping[str, Node], roots: Iterable[str]) -> dict[str, Node
     return {name: node for name, node in nodes.items() if name in seen}
 
 
-def topological(nodes: Mapping[str, Node]) -> list[Node]:
+def topological(nodes: Mapping[str, NodeDef]) -> list[NodeDef]:
     """Each node after its sources, which must all be among `nodes`, and otherwise in the order given."""
-    done: dict[str, Node] = {}
+    done: dict[str, NodeDef] = {}
     for first in nodes.values():
         if first.name in done:
             continue

@@ -6,7 +6,7 @@ from functools import partial
 
 from graphferry.formats.tf.attributes import FunctionRef
 from graphferry.formats.tf.graph_def import GraphDef
-from graphferry.formats.tf.records import ARGUMENT, Function, Node, Ref
+from graphferry.formats.tf.records import ARGUMENT, Function, NodeDef, Ref
 from graphferry.importer.tf.effects import BRANCHES, LOOPS, REF_VARIABLES, is_writer, source_of
 from graphferry.importer.tf.ordering import ancestors, topological
 from graphferry.importer.tf.v1_control_flow import structure_control_flow
@@ -24,10 +24,10 @@ _CALLERS = CALLS | LOOPS | BRANCHES
 class Schedule:
     """Nodes in the order in which they run. That order stands in for their control inputs."""
 
-    nodes: dict[str, Node]
+    nodes: dict[str, NodeDef]
     arguments: list[str]
     results: list[Ref]
-    written: list[Node]  # the arguments and handle nodes whose resources it changes
+    written: list[NodeDef]  # the arguments and handle nodes whose resources it changes
 
     def unchanged(self) -> frozenset[int]:
         """The positions at which the result is the argument, as a loop's body returns what it captures."""
@@ -44,7 +44,7 @@ class Schedule:
 @dataclass(frozen=True, slots=True)
 class _Ordered:
     function: Function
-    nodes: list[Node]
+    nodes: list[NodeDef]
     size: int  # with all that it calls
     depth: int
 
@@ -63,22 +63,22 @@ class Program:
             self._schedules[callee] = self.prune(nodes, self._order(callee).function.arguments, results)
         return self._schedules[callee]
 
-    def flatten(self, callee: FunctionRef | Function) -> tuple[dict[str, Node], list[Ref]]:
+    def flatten(self, callee: FunctionRef | Function) -> tuple[dict[str, NodeDef], list[Ref]]:
         """Its nodes in order, and its results. A call becomes its body, named CALL/NODE, and an IdentityN."""
         ordered = self._order(callee)
-        flat: dict[str, Node] = {}
+        flat: dict[str, NodeDef] = {}
         taken = set(ordered.function.nodes)
         for node in ordered.nodes:
             self._add(node, flat, taken)
         return flat, ordered.function.results
 
-    def prune(self, nodes: dict[str, Node], arguments: list[str], results: list[Ref]) -> Schedule:
+    def prune(self, nodes: dict[str, NodeDef], arguments: list[str], results: list[Ref]) -> Schedule:
         """Keep what the results and the writes need. What only feeds an assertion or a print goes."""
         needed: dict[str, set[int]] = {}
         for name, index in results:
             needed.setdefault(name, set()).add(index)
-        kept: list[Node] = []
-        written: list[Node] = []
+        kept: list[NodeDef] = []
+        written: list[NodeDef] = []
         for node in reversed(nodes.values()):
             targets = self.written_by(node, nodes)
             if not targets and node.name not in needed:
@@ -86,20 +86,20 @@ class Program:
             written += targets
             if node.op == "IdentityN":
                 used = needed[node.name]
-                node = Node(node.name, node.op, [x if i in used else UNUSED for i, x in enumerate(node.inputs)], {})
+                node = NodeDef(node.name, node.op, [x if i in used else UNUSED for i, x in enumerate(node.inputs)], {})
             kept.append(node)
             for name, index in node.inputs:
                 needed.setdefault(name, set()).add(index)
         return Schedule({node.name: node for node in reversed(kept)}, arguments, results, [*dict.fromkeys(written)])
 
-    def written_by(self, node: Node, nodes: dict[str, Node]) -> Sequence[Node]:
+    def written_by(self, node: NodeDef, nodes: dict[str, NodeDef]) -> Sequence[NodeDef]:
         """The arguments and handle nodes whose resources `node` changes."""
         if node.op in _CALLERS:
             positions, handles = self.written_inside(node)
             return [*(source_of(node.inputs[position], nodes)[0] for position in positions), *handles]
         return [source_of(node.inputs[0], nodes)[0]] if is_writer(node.op) and node.inputs else ()
 
-    def written_inside(self, node: Node) -> tuple[list[int], list[Node]]:
+    def written_inside(self, node: NodeDef) -> tuple[list[int], list[NodeDef]]:
         """What the functions of `node` change: the positions among its inputs, and handles of their own."""
         positions, handles = set(), []
         for callee in node.functions():
@@ -112,7 +112,7 @@ class Program:
                     positions.add(offset + schedule.arguments.index(target.name))
         return sorted(positions), handles
 
-    def walk(self, nodes: Iterable[Node]) -> Iterator[Node]:
+    def walk(self, nodes: Iterable[NodeDef]) -> Iterator[NodeDef]:
         """`nodes`, and those of their branches and loop bodies, each function once."""
         pending, seen = [nodes], set()
         while pending:
@@ -149,17 +149,17 @@ class Program:
         function.targets += [node.name for node in function.nodes.values() if is_writer(node.op) or node.op in stateful]
         return function
 
-    def _add(self, node: Node, flat: dict[str, Node], taken: set[str]) -> None:
+    def _add(self, node: NodeDef, flat: dict[str, NodeDef], taken: set[str]) -> None:
         if node.op in CALLS:
             node = self._inline(node, flat, taken)
         elif (
             node.op == "Identity" and not node.controls and node.inputs and flat[node.inputs[0][0]].op in REF_VARIABLES
         ):
             # TensorFlow gives this the variable's own buffer, so its users see later updates.
-            node = Node(node.name, "RefIdentity", node.inputs, node.attrs)
+            node = NodeDef(node.name, "RefIdentity", node.inputs, node.attrs)
         flat[node.name] = node
 
-    def _inline(self, call: Node, flat: dict[str, Node], taken: set[str]) -> Node:
+    def _inline(self, call: NodeDef, flat: dict[str, NodeDef], taken: set[str]) -> NodeDef:
         body = self._order(call.attrs["f"])
         arguments = body.function.arguments
         if len(arguments) != len(call.inputs):
@@ -169,11 +169,11 @@ class Program:
         names = {node.name: _unique(f"{call.name}/{node.name}", taken) for node in body.nodes}
         for node in body.nodes:
             if node.op == ARGUMENT:
-                flat[names[node.name]] = Node(names[node.name], "IdentityN", [given[node.name]], {})
+                flat[names[node.name]] = NodeDef(names[node.name], "IdentityN", [given[node.name]], {})
             else:
                 inputs = [(names[name], index) for name, index in node.inputs]
-                self._add(Node(names[node.name], node.op, inputs, partial(getattr, node, "attrs")), flat, taken)
-        return Node(call.name, "IdentityN", [(names[name], index) for name, index in body.function.results], {})
+                self._add(NodeDef(names[node.name], node.op, inputs, partial(getattr, node, "attrs")), flat, taken)
+        return NodeDef(call.name, "IdentityN", [(names[name], index) for name, index in body.function.results], {})
 
 
 UNUSED: Ref = ("", -1)  # in place of an input of an IdentityN whose matching output nothing needs

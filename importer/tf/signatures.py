@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from graphferry.formats.tf.records import Node, Ref, parse_ref
+from graphferry.formats.format import Source
+from graphferry.formats.tf.records import NodeDef, Ref, parse_ref
 from graphferry.formats.tf.schemas import Message
 from graphferry.formats.tf.tensors import Shape, read_shape
-from graphferry.importer.detection import Source
 from graphferry.importer.tf.model import Model, meta_graphs
 from graphferry.importer.tf.program import CALLS
 from graphferry.ir.errors import BadArgument, Error, suggest
@@ -84,7 +84,7 @@ def _tensors(infos: Message, shapes: dict[Ref, Shape | None]) -> dict[str, Ref]:
     return refs
 
 
-def _declared_order(model: Model, call: Node, inputs: dict[str, Ref]) -> list[str]:
+def _declared_order(model: Model, call: NodeDef, inputs: dict[str, Ref]) -> list[str]:
     """The placeholders as the author's function takes them. TF2 wraps that in one that takes them sorted by name."""
     wrapper = model.graph.function(call.attrs["f"].name)
     given = {argument: name for argument, (name, _) in zip(wrapper.arguments, call.inputs, strict=False)}

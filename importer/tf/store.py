@@ -14,13 +14,13 @@ from graphferry.formats.files import OpenFile, refuse_lfs_pointer
 from graphferry.formats.paths import file_inside
 from graphferry.formats.tf import schemas
 from graphferry.formats.tf.bundle import Bundle
-from graphferry.formats.tf.records import Attrs, Function, Node, parse_ref
+from graphferry.formats.tf.records import Attrs, Function, NodeDef, parse_ref
 from graphferry.importer.tf.effects import TABLE_INITIALIZER, resource_key, source_of
 from graphferry.importer.tf.endpoints import PLACEHOLDERS
 from graphferry.importer.tf.model import Model
 from graphferry.importer.tf.ordering import ancestors
 from graphferry.importer.tf.program import Program
-from graphferry.importer.tf.translator import Outputs, Translator
+from graphferry.importer.tf.translator import Outputs, TfTranslator
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import STRING, DType
 from graphferry.ir.errors import InvalidModel, Unsupported
@@ -46,7 +46,7 @@ class ResourceStore:
     def resources(self) -> Iterable[Resource]:
         return self._resources.values()
 
-    def adopt(self, node: Node, fresh: Resource) -> Resource:
+    def adopt(self, node: NodeDef, fresh: Resource) -> Resource:
         """The resource that the handle `node` stands for. `fresh` becomes it, if there is none yet."""
         key = resource_key(node)
         if key is None:
@@ -74,13 +74,13 @@ class ResourceStore:
         self._depth += 1
         outputs: Outputs = {}
         with Builder() as b:
-            Translator(b, self._program, self).run(self._needed_by(writers), outputs)
+            TfTranslator(b, self._program, self).run(self._needed_by(writers), outputs)
         self._depth -= 1
         if resource.content is not None:
             name = resource.name if isinstance(resource, Variable) else None
             resource.content = tuple(b.constant(_tensor(value, resource), name=name) for value in resource.content)
 
-    def _needed_by(self, writers: list[str]) -> list[Node]:
+    def _needed_by(self, writers: list[str]) -> list[NodeDef]:
         nodes, _ = self._setup
         needed, pending = set(writers), list(writers)
         while pending:
@@ -95,28 +95,28 @@ class ResourceStore:
         return {name: position for position, name in enumerate(self._setup[0])}
 
     @cached_property
-    def _setup(self) -> tuple[dict[str, Node], dict[object, list[str]]]:
+    def _setup(self) -> tuple[dict[str, NodeDef], dict[object, list[str]]]:
         """The nodes that loading the model runs, and by resource those of them that write to it."""
         flat = setup_nodes(self._model, self._program)
-        nodes: dict[str, Node] = {}
+        nodes: dict[str, NodeDef] = {}
         writers: dict[object, list[str]] = {}
         for node in flat.values():
             inputs = [self._restored(ref, flat, nodes) for ref in node.inputs]
-            nodes[node.name] = Node(node.name, node.op, inputs, partial(getattr, node, "attrs"))
+            nodes[node.name] = NodeDef(node.name, node.op, inputs, partial(getattr, node, "attrs"))
             for target in self._program.written_by(node, flat):
                 writers.setdefault(resource_key(target), []).append(node.name)
         return nodes, writers
 
-    def _restored(self, ref: tuple[str, int], flat: dict[str, Node], nodes: dict[str, Node]) -> tuple[str, int]:
+    def _restored(self, ref: tuple[str, int], flat: dict[str, NodeDef], nodes: dict[str, NodeDef]) -> tuple[str, int]:
         """`ref` itself, or for an output of RestoreV2 a new constant in `nodes` that reads the checkpoint."""
         restore = flat[ref[0]]
         if restore.op != "RestoreV2":
             return ref
         name = f"{ref[0]}:{ref[1]}"
-        nodes.setdefault(name, Node(name, "Const", (), partial(self._read, restore, ref[1], flat)))
+        nodes.setdefault(name, NodeDef(name, "Const", (), partial(self._read, restore, ref[1], flat)))
         return name, 0
 
-    def _read(self, restore: Node, index: int, flat: dict[str, Node]) -> Attrs:
+    def _read(self, restore: NodeDef, index: int, flat: dict[str, NodeDef]) -> Attrs:
         dtype: DType = restore.attrs["dtypes"][index]
         sources = [source_of(ref, flat)[0] for ref in restore.inputs[1:]]
         if any(source.op != "Const" for source in sources):
@@ -141,11 +141,11 @@ def asset_paths(model: Model) -> dict[str, str]:
     return {parse_ref(asset.tensor_info.name)[0]: posixpath.join("assets", asset.filename) for asset in assets}
 
 
-def setup_nodes(model: Model, program: Program) -> dict[str, Node]:
+def setup_nodes(model: Model, program: Program) -> dict[str, NodeDef]:
     """What loading the model runs, in order and with calls inlined. The paths of assets are constants there."""
     nodes = dict(model.graph.nodes)
     for name, path in asset_paths(model).items():
-        nodes[name] = Node(name, "Const", (), {"value": Tensor.of(np.array(path, STRING)), "dtype": STRING})
+        nodes[name] = NodeDef(name, "Const", (), {"value": Tensor.of(np.array(path, STRING)), "dtype": STRING})
     restoring, initialising = (Function("", nodes, [], [], find(model)) for find in (restore_ops, init_ops))
     return program.flatten(restoring)[0] | program.flatten(initialising)[0]
 

@@ -4,11 +4,12 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from graphferry.formats.format import Source
+from graphferry.formats.options import Reading
+from graphferry.formats.summary import Flow, FlowNode, Ports, Summary, count_parameters
 from graphferry.formats.tf.graph_def import GraphDef
-from graphferry.formats.tf.records import ARGUMENT, Node, Ref, tensor_name
+from graphferry.formats.tf.records import ARGUMENT, NodeDef, Ref, tensor_name
 from graphferry.formats.tf.tensors import Shape
-from graphferry.importer.summary import Summary, Flow, FlowNode, Ports, count_parameters
-from graphferry.importer.detection import Source
 from graphferry.importer.tf.boundary import Boundary, find_boundary
 from graphferry.importer.tf.effects import REF_VARIABLES
 from graphferry.importer.tf.model import Model, open_model
@@ -20,21 +21,19 @@ from graphferry.ir.errors import Unsupported
 from graphferry.ir.types import spelt, tensor_type
 
 
-def summarize_tensorflow(
-    source: Source, inputs: Sequence[str] | None, outputs: Sequence[str] | None, signature: str | None, tag: str | None
-) -> Summary:
+def summarize_tensorflow(source: Source, reading: Reading) -> Summary:
     """Of several signatures without a default, the first is described."""
-    model, listed = open_model(source, tag), list_signatures(source)
-    own_tag = ",".join(sorted(set(model.meta.meta_info_def.tags))) if source.format == "SavedModel" else ""
-    name = choose_signature(model, signature or next(iter(listed.get(own_tag, ())), None))
+    model, listed = open_model(source, reading.tag), list_signatures(source)
+    own_tag = ",".join(sorted(set(model.meta.meta_info_def.tags))) if model.has_tags else ""
+    name = choose_signature(model, reading.signature or next(iter(listed.get(own_tag, ())), None))
     chosen = None if name is None else read_signature(model, name)
     program, boundary = Program(model.graph), None
     with contextlib.suppress(Unsupported):  # importing will say why
-        boundary = find_boundary(program, chosen, inputs, outputs)
+        boundary = find_boundary(program, chosen, reading.inputs, reading.outputs)
     roots = nodes = model.graph.nodes
     if chosen is not None:
         roots = ancestors(nodes, [node for node, _ in chosen.outputs.values()])
-    elif boundary is not None and source.format != "GraphDef":  # it has initialisers and a saver, perhaps an optimiser
+    elif boundary is not None and model.checkpoint:  # it has initialisers and a saver, perhaps an optimiser
         roots = ancestors(nodes, [node for node, _ in boundary.schedule.results if node in nodes]) or nodes
     reached = list(_with_functions(model.graph, roots.values()))
     version = model.meta.meta_info_def.tensorflow_version
@@ -50,7 +49,7 @@ def summarize_tensorflow(
     )
 
 
-def _with_functions(graph: GraphDef, roots: Iterable[Node]) -> Iterator[Node]:
+def _with_functions(graph: GraphDef, roots: Iterable[NodeDef]) -> Iterator[NodeDef]:
     """Each function counts once, however often it is called."""
     pending, seen = list(roots), set[str]()
     while pending:
@@ -62,7 +61,7 @@ def _with_functions(graph: GraphDef, roots: Iterable[Node]) -> Iterator[Node]:
                 pending += [each for each in graph.function(name).nodes.values() if each.op != ARGUMENT]
 
 
-def _stored(node: Node) -> tuple[DType, Sequence[int]] | None:
+def _stored(node: NodeDef) -> tuple[DType, Sequence[int]] | None:
     with contextlib.suppress(Unsupported):
         if node.op == "Const":
             return node.attrs["dtype"], node.attrs["value"].shape

@@ -2,40 +2,25 @@
 
 import json
 import shutil
-import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from graphferry.formats.files import DOWNLOAD_AGAIN
-from graphferry.importer.detection import Source
+from graphferry.formats.format import Source
 from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
 
 _OLDEST_KERAS = [3, 12]
 
 
-@contextmanager
-def as_files(source: Source) -> Iterator[Source]:
-    """`source` itself, or for Keras and tf.function a temporary SavedModel, whose imported weights outlive it."""
-    if source.format not in ("Keras", "tf.function"):
-        yield source
-        return
-    with tempfile.TemporaryDirectory(prefix="graphferry-", ignore_cleanup_errors=True) as scratch:
-        folder = Path(scratch, "saved_model")
-        _save(source, folder)
-        yield Source("SavedModel", folder / "saved_model.pb")
-
-
-def _save(source: Source, folder: Path) -> None:
+def save_model(source: Source, folder: Path, *, is_function: bool) -> None:
     try:
         import tensorflow as tf
     except ImportError:
         remedy = "Install it: pip install 'graphferry[tensorflow]'. Or export a SavedModel where it is installed."
         raise Unsupported("a Keras model can be read only through TensorFlow", remedy=remedy) from None
     try:
-        if source.format == "tf.function":
+        if is_function:
             _save_function(tf, source.live, folder)
         else:
             _save_keras(tf, source.live if source.path is None else _load_keras(source.path, folder.parent), folder)

@@ -10,10 +10,10 @@ import numpy as np
 
 from graphferry.formats.tf.attributes import FunctionRef
 from graphferry.formats.tf.op_defs import OpDef
-from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, Node, Ref, tensor_name
+from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, NodeDef, Ref, tensor_name
 from graphferry.importer.tf.carried_state import map_with_state
-from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES, TEXT_FILE_READERS
 from graphferry.importer.tf.custom import keep_node
+from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES, TEXT_FILE_READERS
 from graphferry.importer.tf.program import MOST_INLINED_NODES, UNUSED, Program
 from graphferry.importer.tf.unsupported import is_unmapped
 from graphferry.ir.builder import Builder
@@ -34,7 +34,7 @@ _HINTS = frozenset({"use_cudnn_on_gpu", "use_locking", "grad_a", "grad_b", "grad
 class Store(Protocol):
     """Where variables, tables and asset files come from."""
 
-    def adopt(self, node: Node, fresh: Resource) -> Resource: ...
+    def adopt(self, node: NodeDef, fresh: Resource) -> Resource: ...
     def asset(self, name: Value) -> bytes: ...
     def resources(self) -> Iterable[Resource]: ...
 
@@ -43,7 +43,7 @@ class Store(Protocol):
 class InlinedFunction:
     """What a mapper gets for a function attribute. Calling it adds the body to the builder's current graph."""
 
-    translator: Translator
+    translator: TfTranslator
     callee: FunctionRef | Function
     prefix: str
 
@@ -51,7 +51,7 @@ class InlinedFunction:
         return self.translator.call(self.callee, arguments, self.prefix)
 
 
-class Translator:
+class TfTranslator:
     def __init__(self, b: Builder, program: Program, store: Store, keep_unknown: str | None = None) -> None:
         self.b = b
         self.program = program
@@ -72,7 +72,7 @@ class Translator:
         self.run(schedule.nodes.values(), outputs, prefix, schedule.results)
         return [_fetch(outputs, ref) for ref in schedule.results]
 
-    def run(self, nodes: Collection[Node], outputs: Outputs, prefix: str = "", wanted: Sequence[Ref] = ()) -> None:
+    def run(self, nodes: Collection[NodeDef], outputs: Outputs, prefix: str = "", wanted: Sequence[Ref] = ()) -> None:
         """Add to `outputs` those of each node that is not there yet. `wanted` are the tensors that the caller reads."""
         last_used = dict(sorted({*wanted, *(x for node in nodes for x in node.inputs)})) if self._keep_unknown else {}
         for node in tracked("Reading nodes", nodes):
@@ -86,7 +86,7 @@ class Translator:
                 if isinstance(result, Value) and result.origin is None:
                     result.origin = f"{name}:{index}"
 
-    def map(self, node: Node, inputs: list[Any], prefix: str = "", used: int = 1) -> Sequence[Any]:
+    def map(self, node: NodeDef, inputs: list[Any], prefix: str = "", used: int = 1) -> Sequence[Any]:
         op = node.op
         if op == "IdentityN":  # the ends of an inlined call have no attributes to go by
             return [_dereferenced(x) for x in inputs]
@@ -102,7 +102,7 @@ class Translator:
         if op in LOOPS:
             attrs["unchanged"] = self.program.schedule(node.attrs["body"]).unchanged()
         if op in LOOPS or op in BRANCHES:
-            return map_with_state(self, node, inputs, attrs)
+            return map_with_state(self, self.store.resources, node, inputs, attrs)
         if op in TEXT_FILE_READERS:
             inputs[1] = self.store.asset(inputs[1])
         results = at_any_rank(self.b, inputs, lambda operands: self.apply(op, operands, attrs))
@@ -117,7 +117,7 @@ class Translator:
             return mapper(self.b, op, [_dereferenced(x) for x in inputs], attrs, undefaulted)
         return mapper(self.b, op, _grouped(definition, inputs, attrs), attrs, _changed(definition, attrs) + undefaulted)
 
-    def _callable(self, node: Node, key: str, value: Any, prefix: str) -> Any:
+    def _callable(self, node: NodeDef, key: str, value: Any, prefix: str) -> Any:
         if isinstance(value, tuple):
             return tuple(self._callable(node, f"{key}_{i}", item, prefix) for i, item in enumerate(value))
         if isinstance(value, FunctionRef):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from graphferry.formats.tf.records import ARGUMENT, Node
+from graphferry.formats.tf.records import ARGUMENT, NodeDef
 from graphferry.importer.tf.endpoints import PLACEHOLDERS
 from graphferry.ir.errors import Blocker, Unsupported
 from graphferry.ir.ops.custom import UNKNOWN_OPS_REMEDY
@@ -28,7 +28,7 @@ def is_unmapped(op: str) -> bool:
     return op != ARGUMENT and op not in PLACEHOLDERS and MAPPERS.get(op) is None
 
 
-def refuse_unmapped(nodes: Iterable[Node]) -> None:
+def refuse_unmapped(nodes: Iterable[NodeDef]) -> None:
     ops: dict[str, list[str]] = {}
     for node in nodes:
         if is_unmapped(node.op):

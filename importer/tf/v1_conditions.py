@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphferry.formats.tf.records import Node, Ref
+from graphferry.formats.tf.records import NodeDef, Ref
 from graphferry.importer.tf.ordering import topological
 from graphferry.importer.tf.v1_regions import KINDS, UNGUARDED, Guard, Guards, Regions, label, passing, too_deep
 from graphferry.ir.dtypes import INT32
@@ -59,12 +59,12 @@ class Conditions:
         outputs = iter(range(len(results)))
         for name in merges:
             given = [(branching.name, next(outputs)) for _ in self._sides[name][0]]
-            regions.nodes[name] = Node(name, "IdentityN", given, {}, regions.nodes[name].controls)
+            regions.nodes[name] = NodeDef(name, "IdentityN", given, {}, regions.nodes[name].controls)
 
     def _has(self, guard: Guard, name: str) -> bool:
         return guard in self.regions.guards[name]
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: NodeDef) -> None:
         node.inputs = [self._ports.get(ref, ref) for ref in node.inputs]
         node.controls = [self._ran.get(name, name) for name in node.controls]
         kind = KINDS.get(node.op)
@@ -75,7 +75,7 @@ class Conditions:
         else:  # a ControlTrigger runs even if its inputs are dead
             self.regions.guards[node.name] = UNGUARDED if node.op == "ControlTrigger" else self._inherited(node)
 
-    def _inherited(self, node: Node) -> Guards:
+    def _inherited(self, node: NodeDef) -> Guards:
         regions, guards = self.regions, UNGUARDED
         frame = regions.frame.get(node.name)
         for name in node.sources():
@@ -85,7 +85,7 @@ class Conditions:
             raise too_deep(node)
         return guards
 
-    def _switch(self, node: Node) -> None:
+    def _switch(self, node: NodeDef) -> None:
         """Each output becomes a node of its own. The Switch of a loop variable has lost its predicate."""
         regions, guards = self.regions, self._inherited(node)
         predicates = [regions.behind_identities(ref) for ref in node.inputs[1:]]
@@ -96,26 +96,26 @@ class Conditions:
         ran = regions.add(f"{node.name}/ran", "NoOp", (), {}, node.name)
         ran.controls, regions.guards[ran.name], self._ran[node.name] = node.sources(), guards, ran.name
 
-    def _merge(self, node: Node) -> None:
+    def _merge(self, node: NodeDef) -> None:
         sides = [[ref] for ref in node.inputs]
         if (node.name, 1) in self._used:
             sides = [[ref, self._index(node, index)] for index, ref in enumerate(node.inputs)]
         alive = [side for side in sides if not _contradict(self.regions.guards[side[0][0]])]
         self._choose(node, alive or sides[:1])
 
-    def _index(self, merge: Node, index: int) -> Ref:
+    def _index(self, merge: NodeDef, index: int) -> Ref:
         attrs = {"value": Tensor.of(np.array(index, INT32)), "dtype": INT32}
         name = self.regions.add(f"{merge.name}/index_{index}", "Const", (), attrs, merge.name).name
         self.regions.guards[name] = UNGUARDED
         return name, 0
 
-    def _choose(self, node: Node, sides: list[Side]) -> None:
+    def _choose(self, node: NodeDef, sides: list[Side]) -> None:
         """Make `node` give whichever of `sides` is alive."""
         regions = self.regions
         guards = [regions.guards[side[0][0]] for side in sides]
         shared = regions.guards[node.name] = frozenset.intersection(*guards)
         if len(sides) == 1:
-            regions.nodes[node.name] = Node(node.name, "IdentityN", sides[0], {}, node.controls)
+            regions.nodes[node.name] = NodeDef(node.name, "IdentityN", sides[0], {}, node.controls)
             return
         deciding = [p for p, _ in guards[0] - shared if all((p, True) in x or (p, False) in x for x in guards)]
         if not deciding:
@@ -128,7 +128,7 @@ class Conditions:
         self._sides[node.name] = otherwise, then
         self.groups[node.name] = _Group(predicate, regions.frame.get(node.name), shared, node.name.rpartition("/")[0])
 
-    def _inner_merge(self, outer: Node, sides: list[Side]) -> Side:
+    def _inner_merge(self, outer: NodeDef, sides: list[Side]) -> Side:
         node = self.regions.add(f"{outer.name}/part", "Merge", (), {}, outer.name)
         self._choose(node, sides)
         return [(node.name, index) for index in range(len(sides[0]))]

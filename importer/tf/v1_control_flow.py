@@ -5,7 +5,7 @@ Loops and conditions are first marked, then closed from the inside out: each tak
 
 from collections.abc import Iterator, Mapping
 
-from graphferry.formats.tf.records import Function, Node
+from graphferry.formats.tf.records import Function, NodeDef
 from graphferry.importer.tf.old_tensor_arrays import upgrade_tensor_arrays
 from graphferry.importer.tf.v1_conditions import Conditions
 from graphferry.importer.tf.v1_loops import Loops
@@ -27,7 +27,7 @@ def structure_control_flow(function: Function) -> Function:
     return regions.outermost()
 
 
-def _inside_out(nodes: Mapping[str, Node], groups: Mapping[str, object]) -> Iterator[list[str]]:
+def _inside_out(nodes: Mapping[str, NodeDef], groups: Mapping[str, object]) -> Iterator[list[str]]:
     """Each node after its sources. The Merges of a group come together, unless one of them needs another."""
     users: dict[str, list[str]] = {name: [] for name in nodes}
     waits = {}

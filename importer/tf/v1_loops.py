@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from graphferry.formats.tf.records import ARGUMENT, Node, Ref
+from graphferry.formats.tf.records import ARGUMENT, NodeDef, Ref
 from graphferry.importer.tf.ordering import topological
 from graphferry.importer.tf.v1_regions import KINDS, Regions, label, passing, too_deep
 from graphferry.ir.emitter import DEEPEST_NESTING
@@ -14,7 +14,7 @@ _INPUT_COUNTS = {"Switch": 2, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCo
 @dataclass
 class _Frame:
     depth: int
-    members: dict[str, list[Node]] = field(default_factory=lambda: {kind: [] for kind in KINDS.values()})
+    members: dict[str, list[NodeDef]] = field(default_factory=lambda: {kind: [] for kind in KINDS.values()})
     state: list[Ref] = field(default_factory=list)  # what the body and the condition take as arguments
     next_state: list[Ref] = field(default_factory=list)
 
@@ -46,7 +46,7 @@ class Loops:
             loop.attrs[key] = region.function(f"{name}/{key}", frame.state)
         loop.controls = [name for name in loop.controls if regions.frame.get(name) != loop.name]
 
-    def _open_cycle(self, node: Node) -> None:
+    def _open_cycle(self, node: NodeDef) -> None:
         kind = KINDS.get(node.op)
         if kind and (not node.inputs or len(node.inputs) != _INPUT_COUNTS.get(kind, len(node.inputs))):
             raise InvalidModel(f"wrong input count: {node.op} cannot take {len(node.inputs)}", node=label(node))
@@ -60,7 +60,7 @@ class Loops:
     def _kind(self, ref: Ref) -> str | None:
         return KINDS.get(self.regions.nodes[ref[0]].op)
 
-    def _place(self, node: Node) -> None:
+    def _place(self, node: NodeDef) -> None:
         regions, kind = self.regions, KINDS.get(node.op)
         # Tools that fold constants leave them without the control input that ties them to a frame.
         frames = {regions.frame.get(name) for name in node.sources() if not _is_free(regions.nodes[name])}
@@ -81,7 +81,7 @@ class Loops:
             if frame in regions.frame:
                 regions.frame[node.name] = regions.frame[frame]
 
-    def _entered(self, enter: Node, outer: str | None) -> str:
+    def _entered(self, enter: NodeDef, outer: str | None) -> str:
         key = outer, enter.attrs["frame_name"]
         if key not in self._whiles:
             depth = 1 if outer is None else self.frames[outer].depth + 1
@@ -91,7 +91,7 @@ class Loops:
             self.frames[self._whiles[key]] = _Frame(depth)
         return self._whiles[key]
 
-    def _connect(self, loop: Node, frame: _Frame) -> None:
+    def _connect(self, loop: NodeDef, frame: _Frame) -> None:
         regions, members = self.regions, frame.members
         if len(members["LoopCond"]) != 1:
             raise InvalidModel(f"the loop {loop.name!r} has {len(members['LoopCond'])} LoopCond nodes, not 1")
@@ -125,8 +125,8 @@ class Loops:
         for node in switches:
             node.inputs = node.inputs[:1]  # it needs no guard: the body runs only if the condition holds
         for node in (*merges, *members["Enter"]):
-            regions.nodes[node.name] = Node(node.name, ARGUMENT, (), {})
+            regions.nodes[node.name] = NodeDef(node.name, ARGUMENT, (), {})
 
 
-def _is_free(node: Node) -> bool:
+def _is_free(node: NodeDef) -> bool:
     return node.op == "Const" and not node.controls

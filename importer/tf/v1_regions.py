@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, Node, Ref, tensor_name
+from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, NodeDef, Ref, tensor_name
 from graphferry.importer.tf.effects import is_writer
 from graphferry.ir.emitter import DEEPEST_NESTING
 from graphferry.ir.errors import Unsupported
@@ -21,24 +21,24 @@ _RUNS_ONCE = re.compile("Random|Multinomial|TruncatedNormal$|StatefulPartitioned
 _MOST_COPIES = 8  # of the average node; more than one only where branches share nodes
 
 
-def label(node: Node) -> str:
+def label(node: NodeDef) -> str:
     return f"'{node.name}' ({node.op})"
 
 
-def too_deep(node: Node) -> Unsupported:
+def too_deep(node: NodeDef) -> Unsupported:
     return Unsupported(f"control flow is nested more than {DEEPEST_NESTING} deep", node=label(node))
 
 
-def passing(node: Node, name: str, source: Ref, controls: Sequence[str] = ()) -> Node:
+def passing(node: NodeDef, name: str, source: Ref, controls: Sequence[str] = ()) -> NodeDef:
     """What stands for a control-flow `node` once the structure says when it runs."""
-    return Node(name, "RefIdentity" if node.op.startswith("Ref") else "Identity", [source], {}, controls)
+    return NodeDef(name, "RefIdentity" if node.op.startswith("Ref") else "Identity", [source], {}, controls)
 
 
 @dataclass
 class Region:
     """The nodes of a branch, a loop's body or its condition, and what they use from outside."""
 
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, NodeDef] = field(default_factory=dict)
     results: list[Ref] = field(default_factory=list)
     used: dict[Ref, None] = field(default_factory=dict)
     awaited: dict[str, None] = field(default_factory=dict)
@@ -49,10 +49,12 @@ class Region:
         def inner(refs: Iterable[Ref]) -> list[Ref]:
             return [(names[ref], 0) if ref in names else ref for ref in refs]
 
-        nodes = {argument: Node(argument, ARGUMENT, (), {}) for argument in names.values()}
+        nodes = {argument: NodeDef(argument, ARGUMENT, (), {}) for argument in names.values()}
         for node in self.nodes.values():
             controls = [control for control in node.controls if control in self.nodes]
-            nodes[node.name] = Node(node.name, node.op, inner(node.inputs), partial(getattr, node, "attrs"), controls)
+            nodes[node.name] = NodeDef(
+                node.name, node.op, inner(node.inputs), partial(getattr, node, "attrs"), controls
+            )
         return Function(name, nodes, list(names.values()), inner(self.results))
 
 
@@ -60,7 +62,7 @@ class Regions:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.nodes = {
-            name: Node(name, node.op, node.inputs, partial(getattr, node, "attrs"), node.controls)
+            name: NodeDef(name, node.op, node.inputs, partial(getattr, node, "attrs"), node.controls)
             for name, node in function.nodes.items()
         }
         self.results = function.results
@@ -71,11 +73,11 @@ class Regions:
         self._unmet: dict[str, Guards] = {}  # of a new If or While: the guards that its effects still lack
         self._copies_left = _MOST_COPIES * len(self.nodes) + 1000
 
-    def add(self, name: str, op: str, inputs: Sequence[Ref], attrs: Attrs, beside: str) -> Node:
+    def add(self, name: str, op: str, inputs: Sequence[Ref], attrs: Attrs, beside: str) -> NodeDef:
         """A new node, in the frame of the node `beside`."""
         while name in self.nodes:
             name += "_"
-        self.nodes[name] = Node(name, op, inputs, attrs)
+        self.nodes[name] = NodeDef(name, op, inputs, attrs)
         self._position[name] = self._position[beside]
         if beside in self.frame:
             self.frame[name] = self.frame[beside]
@@ -92,7 +94,7 @@ class Regions:
     def cut(self, results: Sequence[Ref], is_inside: Callable[[str], bool], controls: Sequence[str] = ()) -> Region:
         """What `results` need, as far back as `is_inside` holds."""
         region, found = Region(results=list(results)), set()
-        pending = [Node("", "", results, {}, controls)]
+        pending = [NodeDef("", "", results, {}, controls)]
         while pending:
             node = pending.pop()
             region.used.update((ref, None) for ref in node.inputs if not is_inside(ref[0]))
@@ -134,14 +136,14 @@ class Regions:
             name = self._owner[name]
         return name
 
-    def _effects(self, node: Node) -> Guards | None:
+    def _effects(self, node: NodeDef) -> Guards | None:
         """The guards of what must run once and only when it should; None if `node` has nothing of the kind."""
         if node.name not in self.function.nodes:
             return self._unmet.get(node.name)
         return self.guards[node.name] if is_writer(node.op) or _RUNS_ONCE.match(node.op) else None
 
 
-def _refuse_unmerged(node: Node, unmet: Guards) -> None:
+def _refuse_unmerged(node: NodeDef, unmet: Guards) -> None:
     if unmet:
         cause = f"it has effects only if {tensor_name(min(unmet)[0])!r} allows, but no Merge ends that branch"
         raise Unsupported(cause, node=label(node), remedy="Name an output behind the branch's Merge.")

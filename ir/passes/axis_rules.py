@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.math.reductions import REDUCTIONS, reduced_axes
 from graphferry.ir.ops.arrays.shapes import count_of
+from graphferry.ir.ops.math.reductions import REDUCTIONS, reduced_axes
 from graphferry.ir.passes.rewriter import Replacement
 from graphferry.ir.value import Value
 

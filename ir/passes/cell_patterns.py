@@ -16,13 +16,13 @@ from graphferry.ir.value import Value
 _ACTIVATIONS = ("HardSigmoid", "Relu", "Sigmoid", "Softsign", "Tanh")
 
 
-class Activation(NamedTuple):
+class ActivationMatch(NamedTuple):
     op: str
     alpha: float | None
     beta: float | None
 
 
-class Cell(NamedTuple):
+class CellMatch(NamedTuple):
     op: str
     x: Value
     states: tuple[Value, ...]  # h, and c for an LSTM
@@ -33,7 +33,7 @@ class Cell(NamedTuple):
     attrs: dict[str, Any]
 
 
-def find_cell(updates: Mapping[Value, Value]) -> Cell | None:
+def find_cell(updates: Mapping[Value, Value]) -> CellMatch | None:
     """`updates` gives each state's next value."""
     reader = AffineReader()
     for h in updates:
@@ -44,7 +44,7 @@ def find_cell(updates: Mapping[Value, Value]) -> Cell | None:
     return None
 
 
-Attempts = Iterator[Callable[[], Cell]]
+Attempts = Iterator[Callable[[], CellMatch]]
 
 
 def _operands(x: Value, op: str) -> Iterator[tuple[Value, Value]]:
@@ -56,14 +56,14 @@ def _other_factor(product: Value, factor: Value) -> Value | None:
     return next((other for one, other in _operands(product, "Mul") if one is factor), None)
 
 
-def _activated(x: Value) -> tuple[Activation, Value]:
+def _activated(x: Value) -> tuple[ActivationMatch, Value]:
     node = x.produced_by(*_ACTIVATIONS)
     if node is None:
         raise NoMatch
-    return Activation(node.op, node.attrs.get("alpha"), node.attrs.get("beta")), node.input(0)
+    return ActivationMatch(node.op, node.attrs.get("alpha"), node.attrs.get("beta")), node.input(0)
 
 
-def _gates(read: AffineReader, *gates: Value) -> tuple[Activation, list[Affine]]:
+def _gates(read: AffineReader, *gates: Value) -> tuple[ActivationMatch, list[Affine]]:
     """Gates that have one activation in common."""
     wholes, columns = zip(*map(columns_of, gates), strict=True)  # TF1's GRU splits after the activation
     activations, sums = zip(*map(_activated, wholes), strict=True)
@@ -75,7 +75,7 @@ def _gates(read: AffineReader, *gates: Value) -> tuple[Activation, list[Affine]]
 
 
 def _lstm(read: AffineReader, h: Value, updates: Mapping[Value, Value]) -> Attempts:
-    def cell(c: Value, i: Value, o: Value, f: Value, candidate: Value, squashed: Value) -> Cell:
+    def cell(c: Value, i: Value, o: Value, f: Value, candidate: Value, squashed: Value) -> CellMatch:
         gating, gates = _gates(read, i, o, f)
         squashing, (new,) = _gates(read, candidate)
         peepholes = np.concatenate([_peephole(*each) for each in zip(gates, (c, updates[c], c), strict=True)])
@@ -101,7 +101,7 @@ def _peephole(gate: Affine, c: Value) -> Array:
 
 
 def _gru(read: AffineReader, h: Value, updates: Mapping[Value, Value]) -> Attempts:
-    def cell(z: Value, candidate: Value, r: Value, new: Affine, late: Affine | None) -> Cell:
+    def cell(z: Value, candidate: Value, r: Value, new: Affine, late: Affine | None) -> CellMatch:
         gating, gates = _gates(read, z, r)
         if late is not None:
             new += Affine(late.weights, np.zeros_like(late.bias))
@@ -111,7 +111,7 @@ def _gru(read: AffineReader, h: Value, updates: Mapping[Value, Value]) -> Attemp
             found.attrs["linear_before_reset"] = 1
         return found
 
-    def with_reset(z: Value, candidate: Value) -> Cell:
+    def with_reset(z: Value, candidate: Value) -> CellMatch:
         new = read(_activated(candidate)[1])
         if h in new.weights:
             raise NoMatch
@@ -132,14 +132,16 @@ def _gru(read: AffineReader, h: Value, updates: Mapping[Value, Value]) -> Attemp
 
 
 def _rnn(read: AffineReader, h: Value, updates: Mapping[Value, Value]) -> Attempts:
-    def cell() -> Cell:
+    def cell() -> CellMatch:
         activation, gates = _gates(read, updates[h])
         return _assembled("RNN", (h,), gates, [activation])
 
     yield cell
 
 
-def _assembled(op: str, states: tuple[Value, ...], gates: Sequence[Affine], activations: Sequence[Activation]) -> Cell:
+def _assembled(
+    op: str, states: tuple[Value, ...], gates: Sequence[Affine], activations: Sequence[ActivationMatch]
+) -> CellMatch:
     h, size = states[0], width_of(states[0])
     sources = gates[0].weights.keys()
     fits = all(gate.weights.keys() == sources and not gate.others and len(gate.bias) == size for gate in gates)
@@ -153,4 +155,4 @@ def _assembled(op: str, states: tuple[Value, ...], gates: Sequence[Affine], acti
         attrs["activations"] = [each.op for each in activations]
     if tuned := [each for each in activations if each.alpha is not None]:
         attrs.update(activation_alpha=[each.alpha for each in tuned], activation_beta=[each.beta for each in tuned])
-    return Cell(op, x, states, w, r, biases, None, attrs)
+    return CellMatch(op, x, states, w, r, biases, None, attrs)

@@ -88,7 +88,7 @@ class _History:
         return b.add_node("Identity", [saved], {}, [self.type])[0]
 
 
-class _Loop:
+class _LoopGradient:
     def __init__(self, tape: Tape, node: Node, operands: Operands, body: Body) -> None:
         self.b, self.node, self.body = tape.b, node, body
         self.trips, self.condition = (*operands, None, None)[:2]
@@ -119,8 +119,8 @@ class _Loop:
         stacks = results[count + len(keeping) :]
         for history, final, stack in zip(self.histories, finals, stacks[len(stacks) - count :], strict=True):
             history.kept, history.stack = kept.get(history, final), stack
-        is_counted = self.trips is not None and runs_every_turn(self.condition, graph)
-        self.turns = b.Max(b.Reshape(self.trips, b.vector([])), 0) if is_counted else b.dim(turns, 0)
+        is_counted = runs_every_turn(self.condition, graph)
+        self.turns = b.Max(b.Reshape(self.trips, b.vector([])), 0) if self.trips and is_counted else b.dim(turns, 0)
         outputs = [*finals, *stacks[: len(stacks) - count]][: len(self.node.outputs)]
         for old, new in zip(self.node.outputs, outputs, strict=True):
             new.type = old.type
@@ -185,7 +185,7 @@ def _sources(graph: Graph) -> list[set[Value]]:
 
 
 def record_loop(tape: Tape, node: Node, operands: Operands, attrs: dict[str, Any]) -> tuple[list[Value], Pullback]:
-    loop = _Loop(tape, node, operands, attrs["body"])
+    loop = _LoopGradient(tape, node, operands, attrs["body"])
     return loop.outputs, loop.pull
 
 

@@ -36,7 +36,7 @@ def _per_channel(b: Builder, constant: Value, x: Value) -> Value | None:
     if batch != 1 or any(size != 1 for size in spatial) or channels not in (1, x.shape[1]):
         return None
     flat = b.Reshape(constant, [-1])
-    return flat if channels == x.shape[1] else b.Expand(flat, [x.shape[1]])
+    return flat if channels == x.shape[1] else b.Expand(flat, b.Shape(x, start=1, end=2))
 
 
 def _rebuilt(b: Builder, layer: Node, weight: Value, bias: Value | None) -> Value:
@@ -88,7 +88,7 @@ def fold_transposes_into_gemm(b: Builder, node: Node) -> Replacement:
         transpose = node.input(index).produced_by("Transpose")
         if transpose is not None and transpose.attrs.get("perm", (1, 0)) == (1, 0):
             inputs = [transpose.input(0) if at == index else value for at, value in enumerate(node.inputs)]
-            return b.Gemm(*inputs, **node.attrs | {flag: not node.attrs[flag]})
+            return b.emit("Gemm", inputs, node.attrs | {flag: not node.attrs[flag]})
     return None
 
 

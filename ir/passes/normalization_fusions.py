@@ -69,7 +69,7 @@ def _over(b: Builder, constant: Value, x: Value, axis: int) -> Value | None:
     if constant.tensor is None or any(size != 1 for size in constant.shape[: -len(shape)]):
         return None
     own = b.reshape(constant, constant.tensor.shape[-len(shape) :])
-    return own if own.shape == shape else b.Expand(own, list(shape))
+    return own if own.shape == shape else b.Expand(own, b.Shape(x, start=axis))
 
 
 @NORMALIZATION_FUSIONS.rule("Add", "Div", "Mul", "Sub")

@@ -62,4 +62,6 @@ def rearrange_stored_levels(b: Builder, node: Node) -> Replacement:
             return None
     levels = b.repeat(node, [source.input(0), *node.inputs[1:]])[0]
     assert levels.tensor is not None
-    return b.DequantizeLinear(b.constant(levels.tensor, name=source.input(0).name), *source.inputs[1:], **attrs)
+    return b.emit(
+        "DequantizeLinear", [b.constant(levels.tensor, name=source.input(0).name), *source.inputs[1:]], attrs
+    )[0]

@@ -12,7 +12,7 @@ from graphferry.ir.dtypes import FLOAT32, INT32, INT64
 from graphferry.ir.graph import Body, Graph, Node
 from graphferry.ir.ops.control_flow.if_and_loop import runs_every_turn
 from graphferry.ir.passes.affine_forms import NoMatch, width_of
-from graphferry.ir.passes.cell_patterns import Cell, find_cell
+from graphferry.ir.passes.cell_patterns import CellMatch, find_cell
 from graphferry.ir.passes.directions import FLIPS, join_directions, unflipped
 from graphferry.ir.passes.duplicates import merge_duplicates
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply
@@ -68,7 +68,7 @@ class _Sweep:
         cell = find_cell({state: step.new for state, step in self.next.items() if state.dtype == FLOAT32})
         if cell is None or len({step.live for step in steps}) > 1:
             raise NoMatch
-        self.cell: Cell = cell
+        self.cell: CellMatch = cell
         self.live = steps[0].live
         if any(self.next[x].otherwise not in (None, x) for x in cell.states):
             raise NoMatch
@@ -215,4 +215,4 @@ def _spread(b: Builder, x: Value, axis: int, other: Value, other_axis: int) -> V
 
 def _moved(b: Builder, x: Value, times: Value) -> Value:
     """Each sequence of `x`, read at `times`, which has the shape [time, batch, 1]."""
-    return b.GatherElements(x, b.Expand(times, [1, 1, x.shape[2]]), axis=0)
+    return b.GatherElements(x, b.Expand(times, [1, 1, b.dim(x, 2)]), axis=0)

@@ -124,7 +124,7 @@ def group_query_attention(
     keys, values = present
     if sinks is not None or smooth_softmax == 1:  # one more key, which draws attention and gives nothing
         keys, values = (b.Pad(x, [0, 0, 0, 0, 0, 0, 1, 0]) for x in present)
-        column = [b.dim(q, 0), num_heads, tokens, 1]
+        column = b.vector([b.dim(q, 0), num_heads, tokens, 1])
         sink = b.constant(0, q.dtype) if sinks is None else b.Reshape(sinks, [-1, 1, 1])
         bias = b.Concat(b.Expand(bias, column), b.Expand(sink, column), axis=3)
     return [merge_heads(b, b.Attention(queries, keys, values, bias, scale=scale or None, softcap=softcap)), *present]

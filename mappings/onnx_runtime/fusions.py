@@ -100,7 +100,7 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
 ) -> list[Value]:
     total = b.Gather(word_table, ids) + b.Gather(position_table, positions or b.arange(b.dim(ids, 1)))
-    total = plus(total, segments and b.Gather(segment_table, segments))
+    total = plus(total, segments and segment_table and b.Gather(segment_table, segments))
     return [b.LayerNormalization(total, gamma, beta, epsilon=epsilon), mask_lengths(b, ids, mask), total]
 
 

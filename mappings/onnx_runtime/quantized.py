@@ -137,8 +137,8 @@ def embed_layer_norm(
     rows = (
         b.Gather(word_table, ids),
         b.Gather(position_table, positions),
-        segments and b.Gather(segment_table, segments),
+        segments and segment_table and b.Gather(segment_table, segments),
     )
     triples = zip((*rows, gamma, beta), parameters[:5], parameters[5:], strict=True)
-    *embeddings, scale, bias = (b.DequantizeLinear(*triple) for triple in triples if triple[0] is not None)
+    *embeddings, scale, bias = (b.many("DequantizeLinear", *triple)[0] for triple in triples if triple[0] is not None)
     return [b.LayerNormalization(b.Sum(*embeddings), scale, bias, epsilon=epsilon), mask_lengths(b, ids, mask)]

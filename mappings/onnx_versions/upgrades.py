@@ -7,6 +7,7 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT64, STRING
+from graphferry.ir.graph import Attributes
 from graphferry.ir.types import Ints, axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.registry import upgrade
@@ -40,7 +41,9 @@ def split(
 
 @upgrade("Slice", before=10)
 def slice_(b: Builder, x: Value, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Value:
-    return b.Slice(x, *(None if part is None else b.constant(part, INT64) for part in (starts, ends, axes)))
+    return b.Slice(
+        x, b.constant(starts, INT64), b.constant(ends, INT64), None if axes is None else b.constant(axes, INT64)
+    )
 
 
 @upgrade("Pad", before=11)
@@ -102,7 +105,7 @@ def batch_normalization(
 @upgrade("GroupNormalization", before=21)
 def group_normalization(b: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int) -> Value:
     """Scale and bias had an element for each group, not for each channel."""
-    spread = [num_groups, b.dim(x, 1) / num_groups]
+    spread = b.vector([num_groups, b.dim(x, 1) / num_groups])
     per_channel = (b.Reshape(b.Expand(b.Unsqueeze(weight, [1]), spread), [-1]) for weight in (scale, bias))
     return b.GroupNormalization(x, *per_channel, epsilon=epsilon, num_groups=num_groups)
 
@@ -114,7 +117,10 @@ def upsample(
 ) -> Value:
     factors = factors or b.constant(scales, FLOAT32)
     known = factors.constant()
-    attrs = {"mode": mode.lower().replace("bilinear", "linear"), "coordinate_transformation_mode": "asymmetric"}
+    attrs: Attributes = {
+        "mode": mode.lower().replace("bilinear", "linear"),
+        "coordinate_transformation_mode": "asymmetric",
+    }
     if attrs["mode"] != "nearest" or op == "Upsample" or (known is not None and (known >= 1).all()):
         return b.Resize(x, None, factors, nearest_mode="floor", **attrs)
     # ONNX Runtime, the only definition there is, rounds down where it enlarges and up where it shrinks.
@@ -134,7 +140,7 @@ def resize(b: Builder, x: Value, *operands: Value | None, op: str, outputs: int,
         later = {"antialias": 0, "keep_aspect_ratio_policy": "stretch"}
         return b.decompose(op, [x, roi, scales, sizes], later | attrs, 1)[0]  # no later opset has these coordinates
     # floor(p) is p - 0.5 rounded with halves going up.
-    same = {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    same: Attributes = {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
     return b.Resize(x, roi, scales, sizes, **attrs | same)
 
 

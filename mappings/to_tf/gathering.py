@@ -101,7 +101,7 @@ def gather_nd(t: TfBuilder, x: Value, indices: Value) -> TfTensor:
 def gather_nd_plainly(b: Builder, x: Value, indices: Value, *, batch_dims: int) -> Value:
     if not batch_dims:
         return b.Gather(*_rows(b, x, indices))
-    column = [*b.dims(indices)[:-1], 1]
+    column = b.vector([*b.dims(indices)[:-1], 1])
     batches = [b.Expand(positions_along(b, indices, axis), column) for axis in range(batch_dims)]
     return b.GatherND(x, b.Concat(*batches, b.cast(indices, INT64), axis=-1))
 

@@ -88,6 +88,7 @@ def resize(
         if factor := factors[axis]:
             return b.dim(x, axis) * factor
         if sizes is None or sizes.maybe_shape == (0,):
+            assert scales is not None
             return b.cast(b.cast(b.dim(x, axis), FLOAT32) * b.Gather(scales, listed.index(axis)), INT64)
         return b.Gather(sizes, listed.index(axis))
 

@@ -5,8 +5,8 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, lowest
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.nn.pooling import counted_taps, counts_every_tap
 from graphferry.ir.ops.math.widening import widened
+from graphferry.ir.ops.nn.pooling import counted_taps, counts_every_tap
 from graphferry.ir.ops.nn.windows import size_of, windows_of
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.kernels import HALVES

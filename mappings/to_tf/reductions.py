@@ -5,8 +5,8 @@ import math
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT32, INT64, STRING, is_float
 from graphferry.ir.graph import Node
-from graphferry.ir.ops.math.reductions import reduced_axes
 from graphferry.ir.ops.arrays.shapes import count_of
+from graphferry.ir.ops.math.reductions import reduced_axes
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import Operand, TfBuilder
 from graphferry.mappings.to_tf.program import TfTensor

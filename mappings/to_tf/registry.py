@@ -7,6 +7,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Replacement
 from graphferry.ir.registry import Rule, Table
+from graphferry.ir.target import Target
 from graphferry.mappings.to_tf.ranks import with_implied_rank
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -49,27 +50,17 @@ def lowering(*ops: str, in_lite: bool = True) -> Callable[[F], F]:
     return decorate
 
 
-class Target(NamedTuple):
-    """TensorFlow, or the part of it that TensorFlow Lite has builtin ops for."""
-
-    is_lite: bool
-
-    @property
-    def name(self) -> str:
-        return "TensorFlow Lite" if self.is_lite else "TensorFlow"
-
-    def emits(self, node: Node) -> bool:
-        return self._rule(EMITTERS, node) is not None
-
-    def lower(self, b: Builder, node: Node) -> Replacement:
-        rule = self._rule(LOWERINGS, node)
-        if (ranked := with_implied_rank(b, node)) is not None or rule is None:
-            return ranked
-        lowered: Replacement = rule.function(b, *node.operands, **rule.select(node.arguments(), node=node))
-        return lowered
-
-    def _rule(self, table: Table[Entry], node: Node) -> Rule | None:
+def _target(name: str, admits: Callable[[Entry], bool]) -> Target:
+    def rule_for(table: Table[Entry], node: Node) -> Rule | None:
         entry = table.loaded().get(node.op)
-        if entry is None or (self.is_lite and not entry.in_lite):
-            return None
-        return entry.rule if entry.when is None or entry.when(node) else None
+        return entry.rule if entry and admits(entry) and (entry.when is None or entry.when(node)) else None
+
+    def lower(b: Builder, node: Node) -> Replacement:
+        rule = rule_for(LOWERINGS, node)
+        return None if rule is None else rule.function(b, *node.operands, **rule.select(node.arguments(), node=node))
+
+    return Target(name, lambda node: rule_for(EMITTERS, node) is not None, (with_implied_rank, lower))
+
+
+TENSORFLOW = _target("TensorFlow", lambda entry: True)
+TENSORFLOW_LITE = _target("TensorFlow Lite", lambda entry: entry.in_lite)

@@ -49,7 +49,7 @@ assert not {{"tensorflow", "onnxruntime", "rich"}} & set(sys.modules)
 def test_a_mismatch_exits_3_and_spares_the_old_target_unless_kept(tmp_path, monkeypatch, keep):
     text = "(float[n] x) => (float[n] y) { [curve] y = %s(x) }"
     wrong, write = graphferry.import_graph(saved(tmp_path / "wrong.onnx", text % "Cos")), conversion.write
-    monkeypatch.setattr(conversion, "write", lambda _, path, **options: write(wrong, path, **options))
+    monkeypatch.setattr(conversion, "write", lambda _, *rest: write(wrong, *rest))
     target = tmp_path / "target.onnx"
     target.write_bytes(b"old")
     result = cli("convert", saved(tmp_path / "a.onnx", text % "Sin"), target, *["--keep"] * keep)

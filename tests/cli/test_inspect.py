@@ -5,7 +5,6 @@ import sys
 import onnx
 import pytest
 
-from graphferry.exporter import dry_run
 from graphferry.formats.files import OpenFile
 from harness.pairs import FIXTURES, cli, saved
 
@@ -65,7 +64,7 @@ def test_weights_are_counted_but_not_read(tmp_path, monkeypatch):
     path = saved(tmp_path / "m.onnx", "(float[n, 600] x) => (float[n, 500] y) { y = MatMul(x, w) }", w=(600, 500))
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights")
     monkeypatch.setattr(OpenFile, "read_array", lambda *_: pytest.fail("a weight was read"))
-    monkeypatch.setattr(dry_run, "LARGEST_MESSAGE", 10**6)
+    monkeypatch.setattr("graphferry.exporter.tf.graph_def.LARGEST_MESSAGE", 10**6)
     facts = inspected(path)
     assert (facts["parameters"], facts["bytes"]) == (300_000, 1_200_000 + path.stat().st_size)
     assert [len(x["blockers"]) for x in facts["targets"].values()] == [0, 0, 1, 0]

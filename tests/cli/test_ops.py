@@ -5,7 +5,8 @@ import re
 import runpy
 from pathlib import Path
 
-from graphferry.exporter.tf import write_tensorflow
+from graphferry.exporter.tf.graph_def import write_graph
+from graphferry.formats.options import Writing
 from graphferry.importer.onnx import import_onnx
 from graphferry.ir.errors import Unsupported
 from graphferry.op_support import NO, onnx_ops
@@ -47,7 +48,7 @@ def test_the_claims_hold_for_a_node_test_of_each_onnx_op(tmp_path):
             continue
         graph = import_onnx(case.model)
         try:
-            write_tensorflow(graph, tmp_path / f"{case.name}.pb", optimize=False)
+            write_graph(graph, tmp_path / f"{case.name}.pb", Writing(optimize=False))
             shown[op] = True
         except Unsupported as refusal:
             if "a TensorFlow model cannot" not in str(refusal):  # that is about the interface, not the op

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import graphferry
+from graphferry.formats.npz import read_arrays, write_arrays
 from graphferry.ir import dtypes
 from graphferry.testing import assert_golden
-from graphferry.verification.sampling.data import read_arrays, read_samples, write_arrays
 from graphferry.verification.golden.record import read_record
 from graphferry.verification.golden.values import pack, unpack
+from graphferry.verification.sampling.data import read_samples
 from harness.pairs import cli, hide_tensorflow
 
 FROZEN = Path(__file__).parent / "version_1"

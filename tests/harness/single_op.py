@@ -17,6 +17,7 @@ from graphferry.ir.dtypes import to_onnx
 from graphferry.ir.passes.legalize import legalize
 from graphferry.ir.registry import definition
 from graphferry.ir.schemas import OPSET
+from graphferry.ir.target import Target
 from harness.onnx_nodes import assert_same, execute
 
 DRAWS = int(os.environ.get("GRAPHFERRY_DRAWS", "12"))
@@ -123,7 +124,7 @@ def _array(x):
 def decomposed(graph, op):
     """A copy in which `op` is replaced by its decomposition, if it has one."""
     copy = graph.copy()
-    legalize(copy, lambda node: node.op != op or definition(op).decompose is None, "this test")
+    legalize(copy, Target("this test", lambda node: node.op != op or definition(op).decompose is None))
     return copy
 
 

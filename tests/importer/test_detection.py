@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 import graphferry
-from graphferry.importer.detection import detect
+from graphferry.detection import detect
 from harness.graph_text import FLOAT, graph_def, node, placeholder
 from harness.refusals import refusal
 
@@ -97,7 +97,7 @@ def test_a_graph_def_under_any_name(content, tmp_path):
 def test_onnx_under_any_name(tmp_path):
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 18]> g (float x) => (float y) { y = Neg(x) }')
     (tmp_path / "saved_model.pb").write_bytes(model.SerializeToString())
-    assert detect(tmp_path / "saved_model.pb").format == detect(model).format == "ONNX"
+    assert detect(tmp_path / "saved_model.pb").format.name == detect(model).format.name == "ONNX"
 
 
 def test_the_newest_version_folder_and_the_file_itself(everything, tmp_path):

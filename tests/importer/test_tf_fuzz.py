@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import graphferry
+from graphferry.detection import detect
 from graphferry.formats import wire
 from graphferry.formats.tf import schemas
 from graphferry.formats.tf.bundle_index import FOOTER_SIZE, masked_crc
-from graphferry.importer.detection import detect
 from graphferry.importer.tf.hazards import hazardous_ops
 from graphferry.importer.tf.model import open_model
 from harness.fuzzing import fuzz, mutate_bytes, mutate_fields, read_constants
@@ -36,7 +36,7 @@ def assert_survives(path, mutate, source=None):
     def attempt(rng):
         path.write_bytes(mutate(rng, original))
         with contextlib.suppress(graphferry.Error):
-            if (found := detect(source or path)).format != "ONNX":
+            if (found := detect(source or path)).format.name != "ONNX":
                 hazardous_ops(open_model(found), None, None)
         read_constants(graphferry.import_graph(source or path))
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 import graphferry
+from graphferry.detection import detect
 from graphferry.formats.tf import schemas
-from graphferry.importer.detection import detect
 from graphferry.importer.tf.hazards import hazardous_ops
 from graphferry.importer.tf.model import open_model
 from harness.refusals import refusal

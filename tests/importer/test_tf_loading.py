@@ -4,16 +4,15 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from google.protobuf import text_format
 
 import graphferry
+from graphferry.detection import detect
+from graphferry.formats.options import Reading
 from graphferry.formats.tf import schemas
-from graphferry.importer.detection import detect
-from graphferry.verification.running.runners import ModelFile
 from harness.saved_models import assert_same, v1
 from harness.tensorflow import tf
 
@@ -22,10 +21,9 @@ FEEDS = {"x": np.float32([[1, -2, 3]]), "word": np.array("two", object)}
 
 
 def assert_tensorflow_agrees(source, feeds):
-    results, sessions = graphferry.run(graphferry.import_graph(source), feeds), []
-    this_process = SimpleNamespace(open=lambda opener, *arguments: sessions.append(opener(*arguments)))
-    ModelFile(detect(source)).open_in(this_process, trusted=False)
-    assert_same(results, dict(zip(results, sessions[0].run(feeds, list(results)), strict=True)))
+    results, found = graphferry.run(graphferry.import_graph(source), feeds), detect(source)
+    session = found.format.loader(found, Reading(), None, runtime="tensorflow", device=None, trusted=False).open()
+    assert_same(results, dict(zip(results, session.run(feeds, list(results)), strict=True)))
 
 
 @pytest.mark.parametrize("name", ["mon modèle", "model [1]"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphferry
-from graphferry.importer.detection import detect
+from graphferry.detection import detect
 from graphferry.importer.tf.signatures import list_signatures
 from graphferry.ir.errors import BadArgument, InvalidModel
 from harness.saved_models import assert_matches_tensorflow, assert_same, save, spec, v1

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import graphferry
-from graphferry.importer.summary import Ports
+from graphferry.formats.summary import Ports
 from graphferry.verification.reporting.page import render
 from graphferry.verification.reporting.report import Report, TensorError
 from harness.pairs import FIXTURES, FOLDABLE, cli, saved

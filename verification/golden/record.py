@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from graphferry.formats.npz import read_arrays, write_arrays
+from graphferry.formats.options import Reading
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import BadArgument, Unsupported
-from graphferry.verification.sampling.data import read_arrays, write_arrays
 from graphferry.verification.golden.values import DTYPES, pack, unpack
 from graphferry.verification.running.ports import Interface, Port
-from graphferry.verification.settings import Reading
 from graphferry.verification.sampling.trials import Trial
 
 MANIFEST = "golden.json"

@@ -5,10 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphferry.verification.judging.comparison import Difference, Tolerance, compare, is_inexact, type_difference, widened
+from graphferry.verification.judging.comparison import (
+    Difference,
+    Tolerance,
+    compare,
+    is_inexact,
+    type_difference,
+    widened,
+)
+from graphferry.verification.reporting.report import OutputCheck, Verdict
 from graphferry.verification.running.ports import Port
 from graphferry.verification.running.process import Rejected
-from graphferry.verification.reporting.report import OutputCheck, Verdict
 from graphferry.verification.running.runners import Runner
 from graphferry.verification.sampling.trials import Trial
 

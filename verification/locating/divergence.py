@@ -8,13 +8,13 @@ import ml_dtypes
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.printer import format_attribute
 from graphferry.verification.judging import ties
-from graphferry.verification.running.binding import BoundTarget
 from graphferry.verification.judging.comparison import Tolerance, compare, is_inexact
 from graphferry.verification.locating.counterparts import Counterpart, measure
-from graphferry.verification.running.probes import inner_tensors, probe_of
-from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.locating.replay import Replay, Step, ancestry, traced
 from graphferry.verification.reporting.report import Divergence, DivergenceKind, TensorError
+from graphferry.verification.running.binding import BoundTarget
+from graphferry.verification.running.probes import inner_tensors
+from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.running.runners import Runner
 from graphferry.verification.sampling.trials import Trial
 
@@ -188,7 +188,7 @@ class Search:
 
     def _attributes(self, step: Step) -> dict[str, str]:
         if isinstance(self._source, RuntimeProcess):
-            return dict(self._source.ask(probe_of(self._source).attributes, step.tensor))
+            return dict(self._source.ask(self._source.probe.attributes, step.tensor))
         node = max(step.nodes, key=lambda node: (not _moves_data(node), len(node.attrs)))
         return {name: format_attribute(name, x) for name, x in node.attrs.items() if not isinstance(x, Graph)}
 

@@ -3,18 +3,15 @@
 import tempfile
 from pathlib import Path
 
-from graphferry.exporter import write
-from graphferry.importer import import_graph
-from graphferry.importer.detection import Source
+from graphferry.formats.format import Format, Source
+from graphferry.formats.npz import write_arrays
+from graphferry.formats.options import Reading, Writing
 from graphferry.ir.errors import BadArgument
-from graphferry.verification.sampling.data import write_arrays
 from graphferry.verification.locating.divergence import Finding
-from graphferry.verification.running.probes import probe_of
 from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.running.runners import Runner
-from graphferry.verification.sampling.samples import Feeds
-from graphferry.verification.settings import Reading
 from graphferry.verification.running.tensorflow_probe import placeholder_name
+from graphferry.verification.sampling.samples import Feeds
 
 _FILES = {"README.txt", "model.onnx", "model.pb", "sample.npz", "target_output.npz"}
 
@@ -26,17 +23,19 @@ def check_folder(folder: Path) -> None:
         raise BadArgument("this holds other files", file=folder, remedy="Give --repro a new or empty folder.")
 
 
-def write_repro(folder: Path, finding: Finding, feeds: Feeds, runner: Runner, source: Source, reading: Reading) -> None:
+def write_repro(
+    folder: Path, finding: Finding, feeds: Feeds, runner: Runner, source: Source, reading: Reading, format: Format
+) -> None:
     step, real = finding.step, finding.source_tensors
     frontier = {parent for each in finding.merged for parent in each.parents} - finding.merged
     inputs = {x.tensor: real.get(x.tensor, x.own) for x in sorted(frontier, key=lambda x: x.tensor)}
     expected = real.get(step.tensor, step.own)
-    name = "model.onnx" if source.format == "ONNX" else "model.pb"
+    name = f"model{format.suffix}"
     if isinstance(runner, RuntimeProcess):
-        model = runner.ask(probe_of(runner).excerpt, feeds, inputs, step.tensor, expected)
+        model = runner.ask(runner.probe.excerpt, feeds, inputs, step.tensor, expected)
     else:
-        model = _rewritten(source, reading._replace(inputs=list(inputs), outputs=[step.tensor], shapes=None), name)
-    fed = inputs if source.format == "ONNX" else {f"{placeholder_name(key)}:0": x for key, x in inputs.items()}
+        model = _rewritten(source, reading._replace(inputs=list(inputs), outputs=[step.tensor], shapes=None), format)
+    fed = inputs if format.lists_outputs else {f"{placeholder_name(key)}:0": x for key, x in inputs.items()}
     folder.mkdir(parents=True, exist_ok=True)
     for stale in _FILES:
         (folder / stale).unlink(missing_ok=True)
@@ -47,11 +46,11 @@ def write_repro(folder: Path, finding: Finding, feeds: Feeds, runner: Runner, so
         write_arrays(folder / "target_output.npz", {step.tensor: finding.got.array})
 
 
-def _rewritten(source: Source, reading: Reading, name: str) -> bytes:
+def _rewritten(source: Source, reading: Reading, format: Format) -> bytes:
     """Without the source's framework, the excerpt is what the importer made of those nodes."""
     with tempfile.TemporaryDirectory() as scratch:
-        write(import_graph(source, **reading._asdict()), Path(scratch, name), optimize=False)
-        return Path(scratch, name).read_bytes()
+        format.write(source.read(reading), path := Path(scratch, "model"), Writing(optimize=False))
+        return path.read_bytes()
 
 
 def _explanation(finding: Finding, name: str) -> str:

@@ -5,36 +5,31 @@ from contextlib import contextmanager
 
 from graphferry.executor.backends import NUMPY
 from graphferry.exporter.tf.names import valid_name
-from graphferry.importer import import_graph
-from graphferry.importer.detection import Source
-from graphferry.ir.errors import Error, InvalidModel, Unsupported
+from graphferry.formats.format import Format, Source
+from graphferry.formats.options import Reading
+from graphferry.ir.errors import Error, InvalidModel
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.interface import InterfaceEdits
-from graphferry.ir.types import TensorType
 from graphferry.verification.running.binding import BoundTarget
-from graphferry.verification.running.onnx_probe import open_cut
 from graphferry.verification.running.ports import Interface
 from graphferry.verification.running.process import Rejected, RuntimeLost, RuntimeProcess
 from graphferry.verification.running.runners import (
     INSTALL_TENSORFLOW,
     ExecutorRunner,
-    ModelFile,
     Runner,
     framework_for,
-    is_lite,
-    open_target,
 )
 from graphferry.verification.sampling.samples import Feeds
-from graphferry.verification.settings import Reading, Settings, Target
 from graphferry.verification.sampling.trials import Trial, TrialFinder
+from graphferry.verification.settings import Settings, TargetFile
 
 _NOT_CONSULTED = "The source framework was not consulted"
 
 
 @contextmanager
-def runtime_for(is_onnx: bool, settings: Settings, backend: str | None = None) -> Iterator[RuntimeProcess | None]:
+def runtime_for(format: Format, settings: Settings, backend: str | None = None) -> Iterator[RuntimeProcess | None]:
     """None if it is not installed, or if `backend` cannot load that format."""
-    name = framework_for(is_onnx, backend)
+    name = framework_for(format, backend)
     if name is None:
         yield None
         return
@@ -55,13 +50,11 @@ class SourceSide:
         elif reading.state:
             self.notes.append(f"{_NOT_CONSULTED}: it cannot be fed the model's state.")
             self._process = None
-        elif source.format == "ONNX" and (reading.inputs or reading.outputs or reading.shapes):
-            fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
-            model = source.path or source.live.SerializeToString()
-            self._process.open(open_cut, model, fed, [str(value.name) for value in graph.outputs])
         else:
-            file = ModelFile(source, reading.tag, reading.signature, reading.outputs, reading.inputs)
-            file.open_in(self._process, trusted=self._settings.trusted)
+            runtime, trusted = self._process.framework, self._settings.trusted
+            self._process.open(
+                source.format.loader(source, reading, graph, runtime=runtime, device=None, trusted=trusted)
+            )
 
     def runner(self) -> Runner:
         """The framework once it has loaded the model; else the executor, and a note says why."""
@@ -95,13 +88,13 @@ class SourceSide:
 
 
 class TargetSide:
-    def __init__(self, process: RuntimeProcess | None, settings: Settings, *, is_onnx: bool) -> None:
-        self._process, self._settings, self._is_onnx = process, settings, is_onnx
+    def __init__(self, process: RuntimeProcess | None, settings: Settings) -> None:
+        self._process, self._settings = process, settings
         self.notes: list[str] = []
 
-    def open(self, target: Target, interface: Interface) -> BoundTarget:
+    def open(self, target: TargetFile, interface: Interface) -> BoundTarget:
         """The target under the names of the source's `interface`."""
-        edits, tensors = target.edits, target.tensors or {}
+        edits, tensors = target.edits, target.tensors
         if tensors:
             rename = {port.name: tensors[edits.name_of(port.name)] for port in (*interface.inputs, *interface.outputs)}
             edits = InterfaceEdits(rename, edits.channels_first, edits.channels_last)
@@ -109,14 +102,16 @@ class TargetSide:
         try:
             runner = self._native(target) or self._imported(target, cut if tensors else None)
             outputs = runner.outputs or list(map(_tensor_name, cut))  # a GraphDef lists none
-            bound = BoundTarget(runner, runner.inputs, outputs, interface, edits, has_complex=not self._is_onnx)
+            bound = BoundTarget(
+                runner, runner.inputs, outputs, interface, edits, has_complex=target.model.format.has_complex
+            )
         except Error as error:
             error.locate(file=target.label)
             raise
         self.notes += bound.notes
         return bound
 
-    def _native(self, target: Target) -> RuntimeProcess | None:
+    def _native(self, target: TargetFile) -> RuntimeProcess | None:
         process = self._process
         if process is None and self._settings.backend is not None:
             self.notes.append("That backend cannot load the target, so graphferry read it. For a proof, name none.")
@@ -124,21 +119,19 @@ class TargetSide:
         if process is None:
             self.notes.append(f"The target was not run in TensorFlow. For a proof, {INSTALL_TENSORFLOW}.")
             return None
-        open_target(target.path, process, trusted=self._settings.trusted, device=self._settings.device)
+        model, runtime, device, trusted = target.model, process.framework, self._settings.device, self._settings.trusted
+        process.open(model.format.loader(model, Reading(), None, runtime=runtime, device=device, trusted=trusted))
         try:
             process.wait()
         except Rejected as error:
-            if not target.is_beyond_runtime:
+            if not (target.written and target.written.is_beyond_runtime):
                 raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}") from None
             self.notes.append(f"{process.runtime} cannot load the target: {error.cause}")
             return None
         return process
 
-    def _imported(self, target: Target, outputs: list[str] | None) -> ExecutorRunner:
-        if is_lite(target.path):
-            remedy = "Leave --backend out." if self._settings.backend else f"To check it, {INSTALL_TENSORFLOW}."
-            raise Unsupported("only TensorFlow can run a TFLite file", remedy=remedy)
-        graph, settings = import_graph(target.path, outputs=outputs and list(dict.fromkeys(outputs))), self._settings
+    def _imported(self, target: TargetFile, outputs: list[str] | None) -> ExecutorRunner:
+        graph, settings = target.model.read(Reading(outputs=outputs and list(dict.fromkeys(outputs)))), self._settings
         return ExecutorRunner(graph, settings.timeout, settings.backend or NUMPY, settings.device)
 
 

@@ -1,7 +1,6 @@
 """Asks either kind of runner for what lies inside its model."""
 
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import Any
 
 from graphferry.executor import run
@@ -9,15 +8,9 @@ from graphferry.executor.backends import NUMPY
 from graphferry.executor.openvino_session import OpenVinoSession
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import TensorType
-from graphferry.verification.running import onnx_probe
-from graphferry.verification.running import tensorflow_probe
-from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.locating.replay import Replay, traced
+from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.running.runners import ExecutorRunner, Runner
-
-
-def probe_of(process: RuntimeProcess) -> ModuleType:
-    return tensorflow_probe if process.framework == "tensorflow" else onnx_probe
 
 
 def inner_tensors(runner: Runner, graph: Graph, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -25,7 +18,7 @@ def inner_tensors(runner: Runner, graph: Graph, feeds: Mapping[str, Any], names:
     if isinstance(runner, RuntimeProcess) and runner.framework == "openvino":
         return dict(runner.ask(OpenVinoSession.tensors, dict(feeds), list(dict.fromkeys(names))))
     if isinstance(runner, RuntimeProcess):
-        return dict(runner.ask(probe_of(runner).tensors, dict(feeds), list(dict.fromkeys(names))))
+        return dict(runner.ask(runner.probe.tensors, dict(feeds), list(dict.fromkeys(names))))
     wanted = set(names)
     if isinstance(runner, ExecutorRunner) and runner.backend != NUMPY:
         exposed = graph.copy()

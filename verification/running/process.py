@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import methodcaller
+from types import ModuleType
 from typing import Any, Self, TypeVar
 
-from graphferry.executor.sessions import Session
-from graphferry.ir.errors import Error
+from graphferry.formats.format import Loader
+from graphferry.ir.errors import Error, Unsupported
 
 T = TypeVar("T")
 
@@ -66,10 +67,16 @@ class RuntimeProcess:
         self._thread.shutdown(cancel_futures=True)
         self._process.communicate()
 
-    def open(self, opener: Callable[..., Session], *arguments: Any) -> None:
+    def open(self, loader: Loader) -> None:
         """Start loading a model. `wait` tells how that went."""
-        self._model = (opener, *arguments)
-        self._opening = self._thread.submit(self._exchange, (True, opener, arguments))
+        self._loader = loader
+        self._opening = self._thread.submit(self._exchange, (True, loader.open, ()))
+
+    @property
+    def probe(self) -> ModuleType:
+        if self._loader.probe is None:
+            raise Unsupported(f"{self.runtime} shows no inner tensors")
+        return self._loader.probe
 
     def wait(self) -> None:
         assert self._opening is not None
@@ -99,7 +106,7 @@ class RuntimeProcess:
         self._may_add_onednn = False
         self._stop()
         self._start({_ONEDNN: "1"})
-        self.open(*self._model)
+        self.open(self._loader)
         self.wait()
 
     def _exchange(self, request: object) -> Any:

@@ -12,7 +12,8 @@ import sys
 
 from graphferry.executor.devices import NoSuchDevice
 from graphferry.executor.openvino_session import import_openvino
-from graphferry.executor.sessions import Session, import_tensorflow
+from graphferry.executor.sessions import import_tensorflow
+from graphferry.formats.format import Session
 from graphferry.ir.collector import collector_paused
 
 _IMPORTERS = {"tensorflow": import_tensorflow, "openvino": import_openvino}

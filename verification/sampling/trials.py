@@ -11,10 +11,10 @@ from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.registry import may_be_random
 from graphferry.ir.value import Value
-from graphferry.verification.sampling.branches import Branches
 from graphferry.verification.judging.comparison import Tolerance, compare, is_inexact, widened
 from graphferry.verification.running.process import Rejected
 from graphferry.verification.running.runners import ExecutorRunner, Runner
+from graphferry.verification.sampling.branches import Branches
 from graphferry.verification.sampling.samples import Feeds, Sampler, Style
 from graphferry.verification.sampling.sizes import SizeChooser, Sizes, with_ranks
 

@@ -124,6 +124,7 @@ def pad_gradient(
         return [through_positions(b, dy, x, lambda positions: b.Pad(positions, pads, None, axes, mode=mode)), None, 0]
 
     def of_fill() -> Value:
+        assert fill is not None
         return b.reshape(b.ReduceSum(dy * b.Pad(zeros_like(b, x), pads, 1, axes)), b.Shape(fill))
 
     return [b.Pad(dy, -pads, None, axes), None, of_fill]

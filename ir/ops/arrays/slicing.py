@@ -9,8 +9,8 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import ShapeMismatch
-from graphferry.ir.ops.gradients.parts import added_along, listed, through_positions, zeros_like
 from graphferry.ir.ops.arrays.shapes import axes_in, count_of, moves_elements
+from graphferry.ir.ops.gradients.parts import added_along, listed, through_positions, zeros_like
 from graphferry.ir.registry import Gradients, gradient, infer, kernel
 from graphferry.ir.types import TensorType, axis_in
 from graphferry.ir.value import Value
@@ -129,7 +129,7 @@ def slice_gradient(
     pads: list[Value | int] = [0] * (2 * x.rank)
     for index, (axis, step) in enumerate(zip(axes_in(chosen, x.rank), strides, strict=True)):
         size, bounds = b.dim(x, axis), [b.vector([b.Gather(bound, index)]) for bound in (starts, ends)]
-        positions = b.Slice(b.arange(size), *bounds, [0], [step])
+        positions = b.Slice(b.arange(size), bounds[0], bounds[1], [0], [step])
         if abs(step) > 1:
             dy = added_along(b, dy, positions, axis, size, are_distinct=True)
             continue

@@ -145,6 +145,7 @@ def clip(b: Builder, dy: Value, y: Value, x: Value, low: Value | None = None, hi
     is_below = never if low is None else (x < b.reshape(low, [])) & ~is_above
 
     def of_bound(bound: Value | None, is_taken: Value) -> Value:
+        assert bound is not None
         return b.reshape(b.ReduceSum(b.Where(is_taken, dy, 0)), b.Shape(bound))
 
     return [b.Where(is_below | is_above, 0, dy), partial(of_bound, low, is_below), partial(of_bound, high, is_above)]

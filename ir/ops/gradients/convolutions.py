@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.ops.nn.convolutions import transposed_crops
 from graphferry.ir.ops.gradients.parts import transposed
+from graphferry.ir.ops.nn.convolutions import transposed_crops
 from graphferry.ir.ops.nn.windows import (
     Window,
     explicit_pads,
@@ -25,6 +25,7 @@ def _sliding(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _of_bias(b: Builder, dy: Value, bias: Value | None) -> Value:
+    assert bias is not None
     return b.reshape(b.ReduceSum(dy, [0, *range(2, dy.rank)], keepdims=0), b.Shape(bias))
 
 

@@ -8,9 +8,9 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
 from graphferry.ir.ops.arrays.blocks import entries
-from graphferry.ir.ops.nn.convolutions import add_channel_bias, conv_type
-from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.ops.images.resizing import cubic_weights
+from graphferry.ir.ops.math.widening import widened
+from graphferry.ir.ops.nn.convolutions import add_channel_bias, conv_type
 from graphferry.ir.ops.nn.windows import Size, pad_spatially, quotient, size_of, sizes_of, tap_grids, windows_of
 from graphferry.ir.registry import decomposition, infer
 from graphferry.ir.types import Type

@@ -99,6 +99,7 @@ def _plan(b: Builder, x: Value, axes: list[int], scales: Value | None, sizes: Va
     lengths = [b.dim(x, axis) for axis in axes]
     reals = [b.cast(length, FLOAT32) for length in lengths]
     if sizes is None:
+        assert scales is not None
         factors = [b.Gather(scales, index) for index in range(len(axes))]
         resized = [b.cast(real * factor, INT64) for real, factor in zip(reals, factors, strict=True)]
     else:
@@ -204,7 +205,7 @@ def resize(
     outside = []
     # The last axis is the dearest to gather along, so it goes first, before upsampling has grown the others.
     for index, axis in reversed(list(enumerate(plan))):
-        region = [b.Gather(roi, index), b.Gather(roi, index + len(plan))] if transformation == _CROP else []
+        region = [b.Gather(roi, index), b.Gather(roi, index + len(plan))] if roi and transformation == _CROP else []
         if not _is_untouched(axis, sizes is not None and policy == "stretch", region):
             coordinates = _coordinates(b, axis, region, transformation)
             y = _resample(b, y, axis, coordinates, attrs)

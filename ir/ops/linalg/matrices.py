@@ -6,8 +6,8 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, Array
 from graphferry.ir.errors import ShapeMismatch
-from graphferry.ir.ops.gradients.parts import sum_to, transposed
 from graphferry.ir.ops.arrays.padding import blank
+from graphferry.ir.ops.gradients.parts import sum_to, transposed
 from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import Shape, TensorType, broadcast_shapes
 from graphferry.ir.value import Value

@@ -9,8 +9,8 @@ import numpy as np
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, Array
-from graphferry.ir.ops.gradients.parts import product_of_others
 from graphferry.ir.ops.arrays.shapes import count_of, moves_elements
+from graphferry.ir.ops.gradients.parts import product_of_others
 from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import TensorType, axis_in, tensor_type
 from graphferry.ir.value import Value

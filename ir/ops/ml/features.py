@@ -8,8 +8,8 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.ops.ml.scores import chosen
 from graphferry.ir.ops.math.widening import widened
+from graphferry.ir.ops.ml.scores import chosen
 from graphferry.ir.registry import decomposition
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value

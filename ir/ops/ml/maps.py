@@ -8,9 +8,9 @@ import numpy as np
 from graphferry.ir import dims
 from graphferry.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, to_onnx
 from graphferry.ir.errors import InvalidModel
+from graphferry.ir.ops.arrays.padding import blank
 from graphferry.ir.ops.math.casts import cast
 from graphferry.ir.ops.ml.scores import chosen, words_or_ints
-from graphferry.ir.ops.arrays.padding import blank
 from graphferry.ir.registry import infer, kernel
 from graphferry.ir.types import Ints, MapType, TensorType, tensor_type
 from graphferry.ir.value import Value

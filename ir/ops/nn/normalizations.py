@@ -6,8 +6,8 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, DType
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.ops.nn.activations import like_input
 from graphferry.ir.ops.math.widening import widened
+from graphferry.ir.ops.nn.activations import like_input
 from graphferry.ir.ops.nn.windows import quotient, size_of
 from graphferry.ir.registry import decomposition, infer
 from graphferry.ir.types import Type, axis_in, tensor_type

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.ops.nn.activations import elu_kernel, relu_kernel, softplus_kernel
 from graphferry.ir.ops.math.elementwise import UNARY
+from graphferry.ir.ops.nn.activations import elu_kernel, relu_kernel, softplus_kernel
 
 
 class Activation(NamedTuple):

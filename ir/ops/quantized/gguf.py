@@ -179,42 +179,42 @@ def _nvfp4(x: _Blocks, j: Array) -> Value:
     return x.lookup(scales, x.bits(j // 16, 0, 8)) * x.lookup(_DOUBLED_FLOAT4, x.planes(4, j, 4, 8))
 
 
-class Format(NamedTuple):
+class BlockFormat(NamedTuple):
     elements: int
     bytes: int
     decode: Callable[[_Blocks, Array], Value]
 
 
 FORMATS = {
-    "gguf:q1_0": Format(128, 18, lambda x, j: x.half(0) * -x.sign(2, j)),
-    "gguf:q2_0": Format(64, 18, lambda x, j: x.half(0) * x.real(x.bits(2, 2 * j, 2) - 1)),
-    "gguf:q4_0": Format(32, 18, lambda x, j: x.half(0) * x.real(x.planes(2, j, 4, 16) - 8)),
-    "gguf:q4_1": Format(32, 20, lambda x, j: x.half(0) * x.real(x.planes(4, j, 4, 16)) + x.half(2)),
-    "gguf:q5_0": Format(32, 22, lambda x, j: x.half(0) * x.real(_five_bits(x, j, 2) - 16)),
-    "gguf:q5_1": Format(32, 24, lambda x, j: x.half(0) * x.real(_five_bits(x, j, 4)) + x.half(2)),
-    "gguf:q8_0": Format(32, 34, lambda x, j: x.half(0) * x.signed(2 + j)),
-    "gguf:q8_1": Format(32, 36, lambda x, j: x.half(0) * x.signed(4 + j)),
-    "gguf:q2_k": Format(256, 84, _q2_k),
-    "gguf:q3_k": Format(256, 110, _q3_k),
-    "gguf:q4_k": Format(256, 144, lambda x, j: _with_k_scales(x, j, x.planes(16, j, 4, 32))),
-    "gguf:q5_k": Format(
+    "gguf:q1_0": BlockFormat(128, 18, lambda x, j: x.half(0) * -x.sign(2, j)),
+    "gguf:q2_0": BlockFormat(64, 18, lambda x, j: x.half(0) * x.real(x.bits(2, 2 * j, 2) - 1)),
+    "gguf:q4_0": BlockFormat(32, 18, lambda x, j: x.half(0) * x.real(x.planes(2, j, 4, 16) - 8)),
+    "gguf:q4_1": BlockFormat(32, 20, lambda x, j: x.half(0) * x.real(x.planes(4, j, 4, 16)) + x.half(2)),
+    "gguf:q5_0": BlockFormat(32, 22, lambda x, j: x.half(0) * x.real(_five_bits(x, j, 2) - 16)),
+    "gguf:q5_1": BlockFormat(32, 24, lambda x, j: x.half(0) * x.real(_five_bits(x, j, 4)) + x.half(2)),
+    "gguf:q8_0": BlockFormat(32, 34, lambda x, j: x.half(0) * x.signed(2 + j)),
+    "gguf:q8_1": BlockFormat(32, 36, lambda x, j: x.half(0) * x.signed(4 + j)),
+    "gguf:q2_k": BlockFormat(256, 84, _q2_k),
+    "gguf:q3_k": BlockFormat(256, 110, _q3_k),
+    "gguf:q4_k": BlockFormat(256, 144, lambda x, j: _with_k_scales(x, j, x.planes(16, j, 4, 32))),
+    "gguf:q5_k": BlockFormat(
         256, 176, lambda x, j: _with_k_scales(x, j, x.planes(48, j, 4, 32) + x.planes(16, j, 1, 32) * 16)
     ),
-    "gguf:q6_k": Format(256, 210, _q6_k),
-    "gguf:q8_k": Format(256, 292, lambda x, j: x.single(0) * x.signed(4 + j)),
-    "gguf:iq1_s": Format(256, 50, _iq1_s),
-    "gguf:iq1_m": Format(256, 56, _iq1_m),
-    "gguf:iq2_xxs": Format(256, 66, _iq2_xxs),
-    "gguf:iq2_xs": Format(256, 74, _iq2_xs),
-    "gguf:iq2_s": Format(256, 82, _iq2_s),
-    "gguf:iq3_xxs": Format(256, 98, _iq3_xxs),
-    "gguf:iq3_s": Format(256, 110, _iq3_s),
-    "gguf:iq4_nl": Format(32, 18, lambda x, j: x.half(0) * x.lookup(_NONLINEAR_LEVELS, x.planes(2, j, 4, 16))),
-    "gguf:iq4_xs": Format(256, 136, _iq4_xs),
-    "gguf:tq1_0": Format(256, 54, _tq1_0),
-    "gguf:tq2_0": Format(256, 66, lambda x, j: x.half(64) * x.real(x.planes(0, j, 2, 32) - 1)),
-    "gguf:mxfp4": Format(32, 17, _mxfp4),
-    "gguf:nvfp4": Format(64, 36, _nvfp4),
+    "gguf:q6_k": BlockFormat(256, 210, _q6_k),
+    "gguf:q8_k": BlockFormat(256, 292, lambda x, j: x.single(0) * x.signed(4 + j)),
+    "gguf:iq1_s": BlockFormat(256, 50, _iq1_s),
+    "gguf:iq1_m": BlockFormat(256, 56, _iq1_m),
+    "gguf:iq2_xxs": BlockFormat(256, 66, _iq2_xxs),
+    "gguf:iq2_xs": BlockFormat(256, 74, _iq2_xs),
+    "gguf:iq2_s": BlockFormat(256, 82, _iq2_s),
+    "gguf:iq3_xxs": BlockFormat(256, 98, _iq3_xxs),
+    "gguf:iq3_s": BlockFormat(256, 110, _iq3_s),
+    "gguf:iq4_nl": BlockFormat(32, 18, lambda x, j: x.half(0) * x.lookup(_NONLINEAR_LEVELS, x.planes(2, j, 4, 16))),
+    "gguf:iq4_xs": BlockFormat(256, 136, _iq4_xs),
+    "gguf:tq1_0": BlockFormat(256, 54, _tq1_0),
+    "gguf:tq2_0": BlockFormat(256, 66, lambda x, j: x.half(64) * x.real(x.planes(0, j, 2, 32) - 1)),
+    "gguf:mxfp4": BlockFormat(32, 17, _mxfp4),
+    "gguf:nvfp4": BlockFormat(64, 36, _nvfp4),
 }
 
 

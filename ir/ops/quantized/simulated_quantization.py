@@ -6,7 +6,18 @@ from graphferry.ir.value import Value
 
 
 @decomposition("OnGrid")
-def on_grid(b: Builder, rounded: Value, x: Value, step: Value, zero: Value, unrounded: Value) -> Value:
+def on_grid(
+    b: Builder,
+    rounded: Value,
+    x: Value,
+    step: Value,
+    zero: Value,
+    unrounded: Value,
+    *,
+    first: int,
+    last: int,
+    ties_up: bool,
+) -> Value:
     """`rounded` is `step * (level - zero)`, for the nearest level to `x` from attribute `first` to `last`.
 
     `step` and `zero` broadcast against `x`. With the attribute `ties_up`, a tie goes up rather than to even.

@@ -6,7 +6,14 @@ import math
 import numpy as np
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.ops.special.approximation import broadcast, continued_fraction, is_any, polynomial, series_sum, special
+from graphferry.ir.ops.special.approximation import (
+    broadcast,
+    continued_fraction,
+    is_any,
+    polynomial,
+    series_sum,
+    special,
+)
 from graphferry.ir.value import Value
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}

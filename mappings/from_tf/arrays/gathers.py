@@ -6,9 +6,9 @@ from graphferry.ir.errors import InvalidModel
 from graphferry.ir.types import axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import along, scalar
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.scatters import address_rows
 from graphferry.mappings.from_tf.arrays.shapes import strides_of, zero
+from graphferry.mappings.from_tf.registry import from_tf
 
 
 def _as_indices(b: Builder, indices: Value) -> Value:

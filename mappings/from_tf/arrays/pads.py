@@ -3,8 +3,8 @@
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.slices import element, length_of
+from graphferry.mappings.from_tf.registry import from_tf
 
 
 def _sides(b: Builder, paddings: Value) -> tuple[Value, Value]:

@@ -3,8 +3,8 @@
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT64
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.shapes import strides_of, zero
+from graphferry.mappings.from_tf.registry import from_tf
 
 REDUCTIONS = {
     "ScatterNdNonAliasingAdd": "add",

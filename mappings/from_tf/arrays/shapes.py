@@ -9,8 +9,8 @@ from graphferry.ir.types import Ints, axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import constant_axis, scalar
 from graphferry.mappings.from_tf.math.elementwise import conjugate
-from graphferry.mappings.from_tf.sparse.packed_ragged import Packed
 from graphferry.mappings.from_tf.registry import from_tf
+from graphferry.mappings.from_tf.sparse.packed_ragged import Packed
 
 
 def zero(b: Builder, dtype: DType) -> Value:

@@ -9,9 +9,9 @@ from graphferry.ir.errors import InvalidModel, ShapeMismatch, Unsupported
 from graphferry.ir.types import axis_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import constant_axis, scalar
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.scatters import scatter_rows
 from graphferry.mappings.from_tf.arrays.shapes import zero
+from graphferry.mappings.from_tf.registry import from_tf
 
 
 class Span(NamedTuple):

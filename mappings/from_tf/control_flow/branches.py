@@ -7,10 +7,10 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, STRING
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.control_flow.flattening import Layout, Lost, Maybe, as_read, layout_for
+from graphferry.mappings.from_tf.arrays.shapes import zero
+from graphferry.mappings.from_tf.control_flow.flattening import Flattener, Lost, Maybe, as_read, layout_for
 from graphferry.mappings.from_tf.control_flow.list_elements import zeros
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.arrays.shapes import zero
 
 Function = Callable[..., list[Any]]
 Branch = Callable[[], list[Value]]
@@ -72,7 +72,7 @@ def _either(
 
         return trace
 
-    def laid_out(function: Function, layouts: list[Layout]) -> Branch:
+    def laid_out(function: Function, layouts: list[Flattener]) -> Branch:
         def trace() -> list[Value]:
             pairs = zip(layouts, function(*inputs), strict=True)
             return [part for layout, x in pairs for part in layout.parts(b, as_read(x))]

@@ -48,7 +48,7 @@ class RaggedList:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Flattener:
     """Takes an object apart into values, and makes its like from other values. This one is for a tensor."""
 
     def parts(self, b: Builder, x: Any) -> list[Value]:
@@ -59,7 +59,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Always(Layout):
+class _Always(Flattener):
     same: object
 
     def parts(self, b: Builder, x: Any) -> list[Value]:
@@ -70,7 +70,7 @@ class _Always(Layout):
 
 
 @dataclass(frozen=True)
-class _List(Layout):
+class _List(Flattener):
     elements: Elements
     differing: tuple[int, ...]  # the axes of the declared shape that are carried too
     has_gaps: bool
@@ -87,7 +87,7 @@ class _List(Layout):
 
 
 @dataclass(frozen=True)
-class _Ragged(Layout):
+class _Ragged(Flattener):
     columns: tuple[_List, ...]
 
     def parts(self, b: Builder, x: RaggedList | VariantList) -> list[Value]:
@@ -99,7 +99,7 @@ class _Ragged(Layout):
 
 
 @dataclass(frozen=True)
-class _Optional(Layout):
+class _Optional(Flattener):
     stand_ins: tuple[tuple[DType, tuple[int, ...]], ...]  # for the values of an empty one
 
     def parts(self, b: Builder, x: Maybe) -> list[Value]:
@@ -109,11 +109,11 @@ class _Optional(Layout):
         return Maybe(next(parts), [next(parts) for _ in self.stand_ins] or None)
 
 
-def layout_for(alternatives: Sequence[Any]) -> Layout:
+def layout_for(alternatives: Sequence[Any]) -> Flattener:
     """One layout that fits all of `alternatives`."""
     first = alternatives[0]
     if all(isinstance(x, Value) for x in alternatives):
-        return Layout()
+        return Flattener()
     if all(x is first for x in alternatives):
         return _Always(first)
     if all(isinstance(x, TensorList) for x in alternatives):
@@ -142,7 +142,7 @@ def _list_layout(lists: Sequence[TensorList]) -> _List:
     return _List(Elements(dtype, tuple(None if len(x) > 1 else x.pop() for x in columns)), differing, has_gaps)
 
 
-def _optional_layout(contents: Sequence[Sequence[Any]]) -> Layout:
+def _optional_layout(contents: Sequence[Sequence[Any]]) -> Flattener:
     if not all(isinstance(x, Value) for values in contents for x in values):
         return _Always(Lost("an optional that leaves a branch can hold only tensors"))
     if len({tuple(x.dtype for x in values) for values in contents}) > 1:

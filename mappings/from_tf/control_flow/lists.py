@@ -19,8 +19,8 @@ from graphferry.mappings.from_tf.control_flow.list_forms import (
     counted,
     listed,
 )
-from graphferry.mappings.from_tf.sparse.packed_ragged import Packed
 from graphferry.mappings.from_tf.registry import from_tf
+from graphferry.mappings.from_tf.sparse.packed_ragged import Packed
 
 
 def as_list(x: Any) -> TensorList:

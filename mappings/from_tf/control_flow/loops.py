@@ -17,7 +17,7 @@ from graphferry.ir.ops.control_flow.if_and_loop import outer_symbols
 from graphferry.ir.types import Shape, Type, join, symbols_in
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.control_flow.branches import to_bool
-from graphferry.mappings.from_tf.control_flow.flattening import Layout, as_read, layout_for
+from graphferry.mappings.from_tf.control_flow.flattening import Flattener, as_read, layout_for
 from graphferry.mappings.from_tf.control_flow.list_forms import TensorList
 from graphferry.mappings.from_tf.control_flow.loop_counters import bounds_of, counters_of, giving
 from graphferry.mappings.from_tf.control_flow.loop_lists import Watched, Write, after_loop, overwrites, shape_outside
@@ -49,7 +49,7 @@ class _Trace:
         self.b = b
         self.inputs = [x if position in unchanged else as_read(x) for position, x in enumerate(inputs)]
         self.layouts = {
-            at: Layout() for at, x in enumerate(self.inputs) if isinstance(x, Value) and at not in unchanged
+            at: Flattener() for at, x in enumerate(self.inputs) if isinstance(x, Value) and at not in unchanged
         }
         self.writes: dict[int, Write] = {}  # with values of the body
         self._functions = cond, body

@@ -6,9 +6,9 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT64
 from graphferry.ir.ops.nn.windows import size_of
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.images.resizing import length_of
 from graphferry.mappings.from_tf.nn.windows import ranked
+from graphferry.mappings.from_tf.registry import from_tf
 
 BOX_COLORS = np.array(
     [

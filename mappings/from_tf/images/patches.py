@@ -9,13 +9,13 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.ops.nn.windows import sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.nn.windows import DataFormat, ranked
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.nn.windows import Layout, ranked
 
 
 @from_tf("DepthToSpace", "SpaceToDepth")
 def move_blocks(b: Builder, x: Value, *, op: str, block_size: int, data_format: str) -> Value:
-    layout = Layout.parse(data_format)
+    layout = DataFormat.parse(data_format)
     return layout.from_channels_first(b, b.emit(op, [layout.to_channels_first(b, x)], {"blocksize": block_size})[0])
 
 
@@ -23,7 +23,7 @@ def move_blocks(b: Builder, x: Value, *, op: str, block_size: int, data_format: 
 def extract_patches(
     b: Builder, x: Value, *, op: str, ksizes: Ints, strides: Ints, padding: str, rates: Ints = ()
 ) -> Value:
-    layout = Layout(4 if op == "ExtractImagePatches" else 5)
+    layout = DataFormat(4 if op == "ExtractImagePatches" else 5)
     kernel = layout.spatial_only(ksizes, "a window")
     window, x = layout.window(kernel, strides, padding, rates), layout.to_channels_first(b, x)
     if op == "ExtractVolumePatches" and padding == "SAME":
@@ -43,7 +43,7 @@ def _centred(b: Builder, x: Value, kernel: Ints, strides: Ints) -> Value:
 
 @from_tf("Dilation2D")
 def dilate(b: Builder, x: Value, filter: Value, *, strides: Ints, rates: Ints, padding: str) -> Value:
-    layout, filter = Layout(4), ranked(b, filter, 3)
+    layout, filter = DataFormat(4), ranked(b, filter, 3)
     x, window = layout.to_channels_first(b, x), layout.window(sizes_of(b, filter)[:2], strides, padding, rates)
     sums = window.patches(b, x) + b.Unsqueeze(b.move_axis(filter, 2, 0), [1, 2])
     is_inside = window.patches(b, b.full([1, 1, *sizes_of(b, x)[2:]], True, dtypes.BOOL))

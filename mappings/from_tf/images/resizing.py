@@ -9,11 +9,11 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT64
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.math.rounding import round_half_away
-from graphferry.mappings.from_tf.nn.windows import Layout, ranked
+from graphferry.mappings.from_tf.nn.windows import DataFormat, ranked
+from graphferry.mappings.from_tf.registry import from_tf
 
-IMAGES = Layout(4)
+IMAGES = DataFormat(4)
 CUBIC_TABLE_STEPS = 1024  # TensorFlow looks its bicubic weights up at this resolution
 NEGLIGIBLE_WEIGHT = 1000 * float(np.finfo(FLOAT32).tiny)
 

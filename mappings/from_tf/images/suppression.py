@@ -9,8 +9,8 @@ from graphferry.ir.dtypes import FLOAT32, INT32, INT64
 from graphferry.ir.ops.linalg.matrix_steps import any_of
 from graphferry.ir.ops.nn.windows import size_of, sizes_of
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.nn.windows import ranked
+from graphferry.mappings.from_tf.registry import from_tf
 
 LOWEST_SCORE = float(np.finfo(FLOAT32).min)
 _BLANK = -1.0

@@ -7,10 +7,10 @@ from graphferry.ir.dtypes import FLOAT32, INT64
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.ops.nn.windows import size_of
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.images.resizing import length_of
 from graphferry.mappings.from_tf.math.rounding import round_half_away
 from graphferry.mappings.from_tf.nn.windows import ranked
+from graphferry.mappings.from_tf.registry import from_tf
 
 # Coordinates are float32, and broadcast to [batch, rows, columns].
 

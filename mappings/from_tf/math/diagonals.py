@@ -11,8 +11,8 @@ from graphferry.ir.dtypes import INT64
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.shapes import zero
+from graphferry.mappings.from_tf.registry import from_tf
 
 _LIMITS = "k must be a constant"
 

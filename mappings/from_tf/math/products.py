@@ -7,8 +7,8 @@ from graphferry.ir.dtypes import FLOAT32, DType
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.ops.linalg.matrix_steps import adjoint
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.nn.windows import ranked
+from graphferry.mappings.from_tf.registry import from_tf
 
 ELLIPSIS = "..."
 

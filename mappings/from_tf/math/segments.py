@@ -8,8 +8,8 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, DType, is_float, is_integer
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.scatters import scatter_rows
+from graphferry.mappings.from_tf.registry import from_tf
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 _COUNTED = {name: kind for kind in _REDUCTIONS for name in (f"UnsortedSegment{kind}", f"Segment{kind}V2")}

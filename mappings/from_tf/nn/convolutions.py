@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import ShapeMismatch, Unsupported
+from graphferry.ir.graph import Attributes
 from graphferry.ir.ops.nn.windows import Size, at_least_zero, quotient, sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.nn.windows import DataFormat, SpatialWindow, fixed_size, ranked
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.nn.windows import Layout, Window, fixed_size, ranked
 
 _UNDILATED = "a depthwise gradient cannot be dilated"
 
@@ -27,7 +28,7 @@ def convolution(
     dilations: Ints = (),
     explicit_paddings: Ints = (),
 ) -> Value:
-    layout = Layout.parse(data_format)
+    layout = DataFormat.parse(data_format)
     x, filter = layout.to_channels_first(b, x), ranked(b, filter, layout.rank)
     window = layout.window(sizes_of(b, filter)[:-2], strides, padding, dilations, explicit_paddings)
     if "Depthwise" in op and not any(isinstance(dim, int) for dim in (x.shape[1], filter.shape[2])):
@@ -35,7 +36,7 @@ def convolution(
     return layout.from_channels_first(b, _convolve(b, x, *_weights(b, op, filter, x.shape[1]), window))
 
 
-def _depthwise_on_any_channels(b: Builder, x: Value, filter: Value, window: Window, layout: Layout) -> Value:
+def _depthwise_on_any_channels(b: Builder, x: Value, filter: Value, window: SpatialWindow, layout: DataFormat) -> Value:
     """Conv has a fixed number of groups, so each channel's patches are multiplied with its filters instead."""
     patches = window.patches(b, x)
     (batch, channels, height, width, rows, columns), multiplier = sizes_of(b, patches), sizes_of(b, filter)[3]
@@ -57,7 +58,7 @@ def convolution_of_any_rank(
     dilations: Ints,
     batch_dims: int,
 ) -> Value:
-    layout = Layout(len(strides), data_format == "CHANNELS_FIRST")
+    layout = DataFormat(len(strides), data_format == "CHANNELS_FIRST")
     x, filter = ranked(b, x, layout.rank + batch_dims - 1), ranked(b, filter, layout.rank)
     sizes = sizes_of(b, x)
     x = layout.to_channels_first(b, x if batch_dims == 1 else b.reshape(x, [-1, *sizes[batch_dims:]]))
@@ -136,12 +137,12 @@ def filter_gradient(
     return b.reshape(b.Transpose(y, perm=[*axes, 0, 1]), [*kernel, depth, count])
 
 
-def _gradient_layout(op: str, data_format: str, dilations: Ints) -> Layout:
+def _gradient_layout(op: str, data_format: str, dilations: Ints) -> DataFormat:
     if "Depthwise" in op and max(dilations) > 1:
         raise Unsupported(
             f"{op} with dilations is not supported, as TensorFlow does not compute that gradient on a CPU"
         )
-    return Layout.parse(data_format)
+    return DataFormat.parse(data_format)
 
 
 def elements_of(b: Builder, vector: Value, count: int) -> list[Size]:
@@ -153,9 +154,9 @@ def elements_of(b: Builder, vector: Value, count: int) -> list[Size]:
     return [element if (known := element.ints()) is None else known[0] for element in elements]
 
 
-def spread(b: Builder, x: Value, weights: Value, groups: int, window: Window, sizes: Sequence[Size]) -> Value:
+def spread(b: Builder, x: Value, weights: Value, groups: int, window: SpatialWindow, sizes: Sequence[Size]) -> Value:
     """The transpose of a convolution whose input has the spatial `sizes`."""
-    attrs = {"group": groups, "strides": window.strides, "dilations": window.dilations}
+    attrs: Attributes = {"group": groups, "strides": window.strides, "dilations": window.dilations}
     steps = zip(sizes_of(b, x)[2:], window.strides, window.extents, strict=True)
     surplus = [(n - 1) * stride + extent - size for (n, stride, extent), size in zip(steps, sizes, strict=True)]
     count = len(sizes)
@@ -174,7 +175,7 @@ def spread(b: Builder, x: Value, weights: Value, groups: int, window: Window, si
     return y
 
 
-def _convolve(b: Builder, x: Value, weights: Value, groups: int, window: Window) -> Value:
+def _convolve(b: Builder, x: Value, weights: Value, groups: int, window: SpatialWindow) -> Value:
     padding = window.padding_attrs(b, x)
     return b.Conv(
         x if padding else window.pad(b, x),

@@ -3,10 +3,10 @@
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT64
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.random.philox import Stream
-from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.random.stateless import shuffled, uniform_from
 from graphferry.mappings.from_tf.nn.windows import ranked
+from graphferry.mappings.from_tf.random.philox import Stream
+from graphferry.mappings.from_tf.random.stateless import shuffled, uniform_from
+from graphferry.mappings.from_tf.registry import from_tf
 
 
 @from_tf("FractionalAvgPool", "FractionalMaxPool", limits="without a seed, the cells differ from TensorFlow's")

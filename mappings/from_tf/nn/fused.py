@@ -7,13 +7,13 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.arrays.pads import mirror_pad
+from graphferry.mappings.from_tf.images.resizing import resize_bilinear
+from graphferry.mappings.from_tf.math.products import matmul
 from graphferry.mappings.from_tf.nn.activations import bias_add
 from graphferry.mappings.from_tf.nn.convolutions import convolution
-from graphferry.mappings.from_tf.arrays.pads import mirror_pad
-from graphferry.mappings.from_tf.math.products import matmul
+from graphferry.mappings.from_tf.nn.windows import DataFormat
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.images.resizing import resize_bilinear
-from graphferry.mappings.from_tf.nn.windows import Layout
 
 ACTIVATIONS: dict[str, Callable[[Builder, Value], Value]] = {
     "Relu": lambda b, x: b.Relu(x),
@@ -39,7 +39,7 @@ def fused_matmul(
     leakyrelu_alpha: float,
 ) -> Value:
     product = matmul(b, x, y, transpose_a=transpose_a, transpose_b=transpose_b)
-    return _apply(b, product, args, Layout(2), fused_ops, 0, leakyrelu_alpha)
+    return _apply(b, product, args, DataFormat(2), fused_ops, 0, leakyrelu_alpha)
 
 
 @from_tf("_FusedConv2D", ignores=("num_args",))
@@ -61,7 +61,7 @@ def fused_convolution(
 ) -> Value:
     window: dict[str, Any] = {"strides": strides, "dilations": dilations, "explicit_paddings": explicit_paddings}
     y = convolution(b, x, filter, op="Conv2D", padding=padding, data_format=data_format, **window)
-    return _apply(b, y, args, Layout.parse(data_format), fused_ops, epsilon, leakyrelu_alpha)
+    return _apply(b, y, args, DataFormat.parse(data_format), fused_ops, epsilon, leakyrelu_alpha)
 
 
 @from_tf("FusedPadConv2D")
@@ -90,7 +90,7 @@ def resized_convolution(
 
 
 def _apply(
-    b: Builder, x: Value, args: list[Value], layout: Layout, fused_ops: Sequence[str], epsilon: float, alpha: float
+    b: Builder, x: Value, args: list[Value], layout: DataFormat, fused_ops: Sequence[str], epsilon: float, alpha: float
 ) -> Value:
     remaining = iter(args)
     for op in fused_ops:

@@ -4,10 +4,10 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT64
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.pads import mirror_pad
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.images.resizing import resize_bicubic, resize_bilinear, resize_nearest
 from graphferry.mappings.from_tf.math.segments import segment_sum
 from graphferry.mappings.from_tf.nn.windows import ranked
+from graphferry.mappings.from_tf.registry import from_tf
 
 _RESIZES = {
     "ResizeBicubicGrad": resize_bicubic,

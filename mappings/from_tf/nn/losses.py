@@ -3,8 +3,8 @@
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.nn.windows import ranked
+from graphferry.mappings.from_tf.registry import from_tf
 
 
 @from_tf("L2Loss")

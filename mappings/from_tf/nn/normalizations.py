@@ -3,8 +3,8 @@
 from graphferry.ir.builder import Builder
 from graphferry.ir.ops.nn.windows import size_of
 from graphferry.ir.value import Value
+from graphferry.mappings.from_tf.nn.windows import DataFormat, ranked
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.nn.windows import Layout, ranked
 
 
 @from_tf("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -22,7 +22,7 @@ def batch_norm(
     data_format: str,
     is_training: bool,
 ) -> list[Value]:
-    layout = Layout.parse(data_format)
+    layout = DataFormat.parse(data_format)
     data = b.cast(layout.to_channels_first(b, x), scale.dtype)
     used = running = [mean, variance]
     if is_training:
@@ -49,7 +49,7 @@ def batch_norm_gradient(
     data_format: str,
     is_training: bool,
 ) -> list[Value]:
-    layout = Layout.parse(data_format)
+    layout = DataFormat.parse(data_format)
     data, gradient = (b.cast(layout.to_channels_first(b, value), scale.dtype) for value in (x, gradient))
     deviation = b.Sqrt(_per_channel(b, variance, data) + epsilon)
     normalized = (data - _per_channel(b, mean, data)) / deviation
@@ -74,7 +74,7 @@ def global_batch_norm(
     variance_epsilon: float,
     scale_after_normalization: bool,
 ) -> Value:
-    layout = Layout(4)
+    layout = DataFormat(4)
     scale = scale if scale_after_normalization else b.full_like(scale, 1)
     y = b.BatchNormalization(layout.to_channels_first(b, x), scale, offset, mean, variance, epsilon=variance_epsilon)
     return layout.from_channels_first(b, y)
@@ -84,7 +84,7 @@ def global_batch_norm(
 def local_response_norm(b: Builder, x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
     size = 2 * depth_radius + 1
     if alpha > 0 and beta > 0:  # ONNX Runtime takes no others
-        layout = Layout(4)
+        layout = DataFormat(4)
         y = b.LRN(layout.to_channels_first(b, x), size=size, bias=bias, alpha=alpha * size, beta=beta)
         return layout.from_channels_first(b, y)
     x = ranked(b, x, 4)

@@ -9,8 +9,8 @@ from graphferry.ir.ops.nn.windows import quotient, size_of, sizes_of
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.nn.convolutions import elements_of, spread
+from graphferry.mappings.from_tf.nn.windows import DataFormat, SpatialWindow, ranked
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.nn.windows import Layout, Window, ranked
 
 CONSTANT_WINDOW = "ksize and strides must be constants"
 
@@ -107,8 +107,8 @@ def max_unpool(b: Builder, x: Value, gradient: Value, argmax: Value, *, include_
 
 def _parse(
     data_format: str, ksize: Ints, strides: Ints, padding: str, explicit_paddings: Ints = ()
-) -> tuple[Layout, Window]:
-    layout = Layout.parse(data_format)
+) -> tuple[DataFormat, SpatialWindow]:
+    layout = DataFormat.parse(data_format)
     kernel = layout.spatial_only(ksize, "a window")
     window = layout.window(kernel, strides, padding, explicit_paddings=explicit_paddings)
     if any(pad >= size for pad, size in zip(window.fixed_pads or (), kernel * 2, strict=False)):
@@ -120,15 +120,15 @@ def _constant_window(ksize: Value, strides: Value) -> dict[str, Any]:
     return {"ksize": ksize.require_constant("ksize").tolist(), "strides": strides.require_constant("strides").tolist()}
 
 
-def _shape_attrs(window: Window) -> dict[str, Any]:
+def _shape_attrs(window: SpatialWindow) -> dict[str, Any]:
     return {"kernel_shape": window.kernel, "strides": window.strides}
 
 
-def _padded_average(b: Builder, x: Value, window: Window) -> Value:
+def _padded_average(b: Builder, x: Value, window: SpatialWindow) -> Value:
     return b.AveragePool(window.pad(b, x), **_shape_attrs(window))
 
 
-def _maxima(b: Builder, x: Value, window: Window) -> tuple[Value, Value]:
+def _maxima(b: Builder, x: Value, window: SpatialWindow) -> tuple[Value, Value]:
     """Each window's maximum, and where it first occurs in the flattened spatial axes."""
     pads = window.padding_attrs(b, x)
     padded = x if pads else window.pad(b, x, mode="edge")

@@ -10,8 +10,8 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, DType
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.math.rounding import round_half_away, round_half_up
+from graphferry.mappings.from_tf.registry import from_tf
 
 
 @from_tf("FakeQuantWithMinMaxArgs")

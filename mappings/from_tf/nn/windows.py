@@ -33,15 +33,15 @@ def ranked(b: Builder, x: Value, rank: int) -> Value:
 
 
 @dataclass(frozen=True)
-class Layout:
+class DataFormat:
     rank: int
     is_channels_first: bool = False
 
     @staticmethod
-    def parse(data_format: str) -> Layout:
+    def parse(data_format: str) -> DataFormat:
         if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
             raise Unsupported(f"the data format {data_format} is not supported")
-        return Layout(len(data_format), data_format[1] == "C")
+        return DataFormat(len(data_format), data_format[1] == "C")
 
     @property
     def channel_axis(self) -> int:
@@ -68,10 +68,10 @@ class Layout:
 
     def window(
         self, kernel: Sequence[Size], strides: Ints, padding: str, dilations: Ints = (), explicit_paddings: Ints = ()
-    ) -> Window:
+    ) -> SpatialWindow:
         """`kernel` has the spatial axes alone; the rest are TensorFlow's attributes."""
         pairs = explicit_paddings if padding == "EXPLICIT" else [0] * 2 * self.rank
-        return Window(
+        return SpatialWindow(
             kernel,
             self.spatial_only(strides, "a stride"),
             self.spatial_only(dilations or [1] * self.rank, "a dilation"),
@@ -80,7 +80,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Window:
+class SpatialWindow:
     """A window that slides over the spatial axes of channels-first data."""
 
     kernel: Sequence[Size]

@@ -9,8 +9,8 @@ from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from graphferry.ir.ops.special.approximation import is_any
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.searches import search_sorted
+from graphferry.mappings.from_tf.registry import from_tf
 
 _SEEDS = ("seed", "seed2")
 _LIMITS = "draws other numbers than TensorFlow, from the same distribution"

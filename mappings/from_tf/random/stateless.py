@@ -10,10 +10,10 @@ from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
+from graphferry.mappings.from_tf.arrays.scatters import scatter_rows
 from graphferry.mappings.from_tf.random.philox import Stream, joined
 from graphferry.mappings.from_tf.random.stateful import pick_classes
 from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.arrays.scatters import scatter_rows
 
 _PHILOX, _ANY_ALGORITHM = 1, 3
 PHILOX_ONLY = "the algorithm must be Philox"

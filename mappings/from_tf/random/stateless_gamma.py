@@ -9,8 +9,8 @@ from graphferry.ir.ops.special.approximation import is_any
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.random.philox import Stream
 from graphferry.mappings.from_tf.random.stateful import gamma_proposal
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.random.stateless import PHILOX_ONLY, normal_from, pairs_of, stream_of, uniform_from
+from graphferry.mappings.from_tf.registry import from_tf
 
 _RESERVED_BLOCKS = 256
 

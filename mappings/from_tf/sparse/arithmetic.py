@@ -5,11 +5,11 @@ from graphferry.ir.dtypes import FLOAT32, INT32, INT64, is_complex
 from graphferry.ir.ops.arrays.rows import chosen, kept, longest, spread, tally
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
-from graphferry.mappings.from_tf.math.elementwise import conjugate
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.scatters import scatter, scatter_rows
-from graphferry.mappings.from_tf.math.segments import segment_sum
 from graphferry.mappings.from_tf.arrays.shapes import strides_of
+from graphferry.mappings.from_tf.math.elementwise import conjugate
+from graphferry.mappings.from_tf.math.segments import segment_sum
+from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.sparse.entries import UNCHECKED, distinct, flat_positions, reorder
 
 _MEMBERSHIPS = {"a-b": (1, 1), "b-a": (2, 2), "intersection": (3, 3), "union": (1, 3)}  # 1 for a, plus 2 for b

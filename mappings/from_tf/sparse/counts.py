@@ -5,10 +5,10 @@ from graphferry.ir.errors import Unsupported
 from graphferry.ir.ops.arrays.rows import kept, longest, places
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
-from graphferry.mappings.from_tf.sparse.ragged import as_splits
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.math.segments import segment_sum
+from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.sparse.entries import distinct
+from graphferry.mappings.from_tf.sparse.ragged import as_splits
 
 _RANKED = "the rank of the sparse tensor must be known"
 

@@ -7,9 +7,9 @@ from graphferry.ir.dtypes import INT64
 from graphferry.ir.ops.arrays.rows import ascending, chosen, kept, tally
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.scatters import invert_permutation, scatter_rows
 from graphferry.mappings.from_tf.arrays.shapes import strides_of
+from graphferry.mappings.from_tf.registry import from_tf
 
 UNCHECKED = "indices are not validated"
 

@@ -8,8 +8,8 @@ from graphferry.ir.errors import Unsupported
 from graphferry.ir.ops.arrays.rows import Places, lengths_of, longest, places, runs, splits_of, spread, tally
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays.axes import scalar
-from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.arrays.scatters import scatter_rows
+from graphferry.mappings.from_tf.registry import from_tf
 
 
 def as_splits(b: Builder, x: Value) -> Value:

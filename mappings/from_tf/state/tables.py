@@ -7,6 +7,7 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, is_integer, name_of
 from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.graph import Attributes
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.state.resources import LookupTable, node_name
@@ -93,7 +94,10 @@ def _encode(b: Builder, keys: Value, stored: Array, values: Array, default: Any)
     if keys.dtype != STRING:
         keys, stored = b.cast(keys, INT64), stored.astype(INT64)
     listed, single = _ENCODED[values.dtype]
-    attrs = {f"keys_{_ENCODED[keys.dtype][0]}": tuple(stored.tolist()), f"values_{listed}": tuple(values.tolist())}
+    attrs: Attributes = {
+        f"keys_{_ENCODED[keys.dtype][0]}": tuple(stored.tolist()),
+        f"values_{listed}": tuple(values.tolist()),
+    }
     return b.LabelEncoder(keys, **attrs, **{f"default_{single}": default})
 
 

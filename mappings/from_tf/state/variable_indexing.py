@@ -6,10 +6,10 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.arrays import gathers
-from graphferry.mappings.from_tf.registry import from_tf
-from graphferry.mappings.from_tf.state.resources import Variable
 from graphferry.mappings.from_tf.arrays.scatters import scatter_into, scatter_rows
 from graphferry.mappings.from_tf.arrays.slices import update_slice
+from graphferry.mappings.from_tf.registry import from_tf
+from graphferry.mappings.from_tf.state.resources import Variable
 
 _KINDS = ("Update", "Add", "Sub", "Min", "Max")
 _REDUCTIONS = {"Update": "none", "Add": "add", "Sub": "add", "Min": "min", "Max": "max", "Mul": "mul"}

@@ -9,14 +9,14 @@ import numpy as np
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dtypes import INT64, STRING, UINT8, UINT64, DType
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.ops.text.hashes import combine_hashes
 from graphferry.ir.ops.arrays.rows import Places, as_sparse, even_splits, lengths_of, splits_of, spread, tally
+from graphferry.ir.ops.text.hashes import combine_hashes
 from graphferry.ir.ops.text.string_bytes import to_bytes
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.math.bits import bitcast
-from graphferry.mappings.from_tf.sparse.ragged import as_splits
 from graphferry.mappings.from_tf.registry import from_tf
+from graphferry.mappings.from_tf.sparse.ragged import as_splits
 from graphferry.mappings.from_tf.text.strings import constant_text, join
 
 _METHODS = {"StringToHashBucket": "murmur", "StringToHashBucketFast": "farm", "StringToHashBucketStrong": "sip"}
@@ -43,9 +43,9 @@ def _low_bytes(b: Builder, x: Value, count: int) -> Value:
     return b.cast(b.BitwiseAnd(shifted, 255), INT64)
 
 
-def _hash_rows(b: Builder, data: Value, rows: Value, **attrs: str | Ints) -> Value:
+def _hash_rows(b: Builder, data: Value, rows: Value, method: str, key: Ints = ()) -> Value:
     splits = even_splits(b, rows, b.Size(data) / b.Max(rows, 1))
-    return b.HashBytes(b.vector([data]), splits, **attrs)
+    return b.HashBytes(b.vector([data]), splits, method=method, key=key)
 
 
 @from_tf("Fingerprint")
@@ -88,8 +88,8 @@ def _as_text(b: Builder, features: Sequence[Feature], separator: str) -> tuple[P
     return at, join(b, columns, separator=separator)
 
 
-def _as_hash(b: Builder, x: Value, **attrs: str | Ints) -> Value:
-    return b.HashBytes(*to_bytes(b, x), **attrs) if x.dtype == STRING else b.cast(x, UINT64)
+def _as_hash(b: Builder, x: Value, method: str, key: Ints = ()) -> Value:
+    return b.HashBytes(*to_bytes(b, x), method=method, key=key) if x.dtype == STRING else b.cast(x, UINT64)
 
 
 def _bucket(b: Builder, hashes: Values, buckets: Value) -> Value:
@@ -125,14 +125,18 @@ def cross_as_text(b: Builder, indices: Values, values: Values, shapes: Values, d
 def cross_salted(b: Builder, indices: Values, values: Values, shapes: Values, dense: Values, *options: Value) -> Values:
     """TensorFlow hashes only the low 4 bytes of a sparse integer, and takes a dense one as its own hash."""
     buckets, is_strong, salt = options
-    attrs: dict[str, str | Ints] = {"method": "farm"}
+    method, key = "farm", []
     if is_strong.require_constant("strong_hash"):
-        attrs = {"method": "sip", "key": salt.require_constant("the salt").tolist()}
+        method, key = "sip", salt.require_constant("the salt").tolist()
         if any(x.dtype != STRING for x in dense):
             raise Unsupported("a strong hash of dense integers is undefined in TensorFlow")
     flat = [b.reshape(x, [-1]) for x in values]
-    hashed = [x if x.dtype == STRING else _hash_rows(b, _low_bytes(b, x, 4), b.Size(x), **attrs) for x in flat]
-    at, columns = _crossed(b, _sparse(b, indices, hashed, shapes) + _dense(b, dense), lambda x: _as_hash(b, x, **attrs))
+    hashed = [
+        x if x.dtype == STRING else _hash_rows(b, _low_bytes(b, x, 4), b.Size(x), method=method, key=key) for x in flat
+    ]
+    at, columns = _crossed(
+        b, _sparse(b, indices, hashed, shapes) + _dense(b, dense), lambda x: _as_hash(b, x, method=method, key=key)
+    )
     return _sparse_result(b, at, _bucket(b, columns, buckets))
 
 

@@ -91,7 +91,7 @@ def join_segments(b: Builder, x: Value, ids: Value, count: Value, *, separator: 
     words, splits = b.Gather(b.reshape(x, [-1]), ascending(b, targets)), splits_of(b, tally(b, targets, count * width))
     filled = splits_of(b, b.cast(~b.Equal(words, ""), INT64))
     has_begun = b.narrow(filled, 0, 1) > b.Gather(b.Gather(filled, splits), places(b, splits).rows)
-    joined = b.JoinRows(*kept(b, has_begun, words), kept_splits(b, splits, has_begun), separator=separator)
+    joined = b.JoinRows(kept(b, has_begun, words)[0], kept_splits(b, splits, has_begun), separator=separator)
     return b.reshape(joined, [count, element])
 
 

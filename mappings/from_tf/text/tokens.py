@@ -21,8 +21,8 @@ from graphferry.ir.ops.arrays.rows import (
 from graphferry.ir.ops.text.string_bytes import SINGLE_BYTES, from_bytes, pieces, pieces_between_any, to_bytes
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.sparse.ragged import as_splits
 from graphferry.mappings.from_tf.registry import from_tf
+from graphferry.mappings.from_tf.sparse.ragged import as_splits
 from graphferry.mappings.from_tf.text.strings import constant_text, is_space
 
 _WHITESPACE = " \t\n\v\f\r"

@@ -8,15 +8,15 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from graphferry.exporter.staging import Staging
-from graphferry.importer.summary import Ports, summarize
-from graphferry.importer.detection import detect
+from graphferry.formats.options import Reading
+from graphferry.formats.summary import Ports
 from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
 from graphferry.verification.reporting.page.markup import tag
 from graphferry.verification.reporting.page.picture import graph_picture
 from graphferry.verification.reporting.page.plot import error_plot
 from graphferry.verification.reporting.report import Report, TensorError
-from graphferry.verification.settings import Target
+from graphferry.verification.settings import TargetFile
 from graphferry.verification.verifier import Evidence
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -31,7 +31,7 @@ class Page:
         with Staging(path, source):
             pass
 
-    def compose(self, report: Report, graph: Graph, target: Target, evidence: Evidence | None) -> None:
+    def compose(self, report: Report, graph: Graph, target: TargetFile, evidence: Evidence | None) -> None:
         """While the target still lies at its `path`."""
         trace, names = evidence or Evidence()
         self._text = render(report, Ports.of(graph), _declared_by(target, graph) or names, trace)
@@ -42,11 +42,11 @@ class Page:
             staging.publish()
 
 
-def _declared_by(target: Target, graph: Graph) -> Ports | None:
+def _declared_by(target: TargetFile, graph: Graph) -> Ports | None:
     names = [target.edits.name_of(str(value.name)) for value in graph.outputs]
     outputs = [*dict.fromkeys(target.tensors[name] for name in names)] if target.tensors else None
     try:
-        return summarize(detect(target.path), outputs=outputs).declared
+        return target.model.format.summarize(target.model, Reading(outputs=outputs)).declared
     except Error:  # such as for TensorFlow Lite
         return None
 

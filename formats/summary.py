@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphferry.importer.detection import Source
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import DType
 from graphferry.ir.graph import Graph
@@ -60,23 +59,6 @@ class Summary:
     ops: Counter[str]
     parameters: int
     flow: Flow | None
-
-
-def summarize(
-    source: Source,
-    inputs: Sequence[str] | None = None,
-    outputs: Sequence[str] | None = None,
-    signature: str | None = None,
-    tag: str | None = None,
-) -> Summary:
-    """`source` is on disk, and no Keras file."""
-    from graphferry.importer.onnx.summary import summarize_onnx
-    from graphferry.importer.tf.summary import summarize_tensorflow
-
-    assert source.path is not None
-    if source.format == "ONNX":
-        return summarize_onnx(source.path, inputs, outputs)
-    return summarize_tensorflow(source, inputs, outputs, signature, tag)
 
 
 def count_parameters(stored: Iterable[tuple[DType, Sequence[int]]]) -> int:

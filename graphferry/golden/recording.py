@@ -4,20 +4,20 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+from graphferry.detection import detect
 from graphferry.exporter.staging import Staging
-from graphferry.importer.detection import Source, detect
-from graphferry.importer.tf.model import open_model
-from graphferry.importer.tf.signatures import choose_signature
+from graphferry.formats.format import Source
+from graphferry.formats.options import Reading
+from graphferry.importing import imported
 from graphferry.ir.errors import BadArgument, Error, Unsupported
-from graphferry.verification.judging.comparison import Tolerance
-from graphferry.verification.sampling.data import read_samples
 from graphferry.verification.golden.record import MANIFEST, Record, sample_files, write_record
-from graphferry.verification.importing import imported
+from graphferry.verification.judging.comparison import Tolerance
 from graphferry.verification.judging.judgement import judge
-from graphferry.verification.running.ports import Interface, interface_of
-from graphferry.verification.running.runners import INSTALL_TENSORFLOW
-from graphferry.verification.settings import Reading, Settings
 from graphferry.verification.running.loading import SourceSide, runtime_for
+from graphferry.verification.running.ports import interface_of
+from graphferry.verification.running.runners import INSTALL_TENSORFLOW
+from graphferry.verification.sampling.data import read_samples
+from graphferry.verification.settings import Settings
 
 _CHOOSE_ANOTHER = "Choose a new or empty folder."
 
@@ -39,14 +39,14 @@ def record_golden(model: Path, folder: Path, reading: Reading, settings: Setting
     if reading.state:
         raise BadArgument("a framework cannot be fed a model's state", remedy="Leave --state out.", file=model)
     with ExitStack() as stack:
-        process = stack.enter_context(runtime_for(source.format == "ONNX", settings))
+        process = stack.enter_context(runtime_for(source.format, settings))
         if process is None:
             cause = "a record holds TensorFlow's own outputs, and TensorFlow is not installed"
             raise Unsupported(cause, remedy=f"To record it, {INSTALL_TENSORFLOW}.", file=model)
         staging = stack.enter_context(_RecordStaging(folder, source.path))
         side = SourceSide(process, settings)
-        with imported(stack, source, reading) as (readable, graph):
-            side.load(readable, graph, reading)
+        readable, graph = stack.enter_context(imported(source, reading))
+        side.load(readable, graph, reading)
         samples = None if settings.data is None else read_samples(settings.data, graph)
         trials = side.trials(process, samples) if side.runner() is process else []
         if not trials:
@@ -57,8 +57,13 @@ def record_golden(model: Path, folder: Path, reading: Reading, settings: Setting
             cause = f"{process.runtime} gives another {unsteady.name!r} when it is run again: {unsteady.fault}"
             raise Unsupported(cause, remedy="Record the other outputs, with --outputs.", file=model)
         framework, _, version = process.runtime.rpartition(" ")
-        path, reading = _path_from(folder, source), _explicit(reading, source, interface)
-        record = Record(path, source.format, reading, framework, version, interface, trials, side.notes + again.notes)
+        path, reading = (
+            _path_from(folder, source),
+            source.format.explicit(source, reading, (x.name for x in interface.outputs)),
+        )
+        record = Record(
+            path, source.format.name, reading, framework, version, interface, trials, side.notes + again.notes
+        )
         write_record(record, staging.path)
         staging.publish()
     return record
@@ -68,16 +73,4 @@ def _path_from(folder: Path, source: Source) -> str:
     """A SavedModel goes by its own folder, so that a later version beside it is not taken for it."""
     assert source.path is not None
     path = source.path.parent.resolve() / source.path.name  # the file itself may be a link into a cache
-    is_folder = source.format == "SavedModel" and path.stem == "saved_model"
-    return Path(os.path.relpath(path.parent if is_folder else path, folder)).as_posix()
-
-
-def _explicit(reading: Reading, source: Source, interface: Interface) -> Reading:
-    """With what was chosen or inferred, so that a record does not depend on today's defaults."""
-    if source.format == "GraphDef":
-        return reading._replace(outputs=[port.name for port in interface.outputs])
-    if source.format != "SavedModel":
-        return reading
-    model = open_model(source, reading.tag)
-    tag = ",".join(sorted(model.meta.meta_info_def.tags))
-    return reading._replace(signature=choose_signature(model, reading.signature), tag=tag)
+    return Path(os.path.relpath(source.format.home(path), folder)).as_posix()

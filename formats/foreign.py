@@ -25,7 +25,6 @@ _SIGNATURES = [
     (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch checkpoint", _FROM_TORCH),
     (rb"\x80[\x02-\x05]", "a Python pickle, as PyTorch and scikit-learn write", _TO_ONNX),
     (rb".{4}\0\0\0\0\{", "a safetensors file", _WEIGHTS_ONLY),
-    (rb".{4}TFL3", "a TFLite model", _ORIGINAL),
     (rb".{4}ORTM", "an ONNX Runtime (.ort) model", _ORIGINAL),
     (rb".{4}ET\d\d", "an ExecuTorch program", _ORIGINAL),
     (rb"ftrt|ptrt", "a TensorRT engine", _ORIGINAL),

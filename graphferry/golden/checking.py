@@ -4,18 +4,19 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from graphferry.importer.detection import Source, detect
+from graphferry.detection import detect
+from graphferry.formats.format import Source
+from graphferry.importing import imported
 from graphferry.ir.errors import BadArgument, Error, suggest
 from graphferry.ir.passes.interface import InterfaceEdits
-from graphferry.verification.judging.comparison import Tolerance
 from graphferry.verification.golden.record import Record, read_record
-from graphferry.verification.importing import imported
+from graphferry.verification.judging.comparison import Tolerance
 from graphferry.verification.judging.judgement import judge
-from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.reporting.report import Report
-from graphferry.verification.running.runners import Runner, is_lite
-from graphferry.verification.settings import Settings, Target
 from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for
+from graphferry.verification.running.process import RuntimeProcess
+from graphferry.verification.running.runners import Runner
+from graphferry.verification.settings import Settings, TargetFile
 
 
 def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settings: Settings) -> Report:
@@ -26,18 +27,17 @@ def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settin
         if name not in known and f"{name}:0" not in known:
             raise BadArgument(f"{name!r} is neither an input nor an output", remedy=suggest(name, known), file=folder)
     path = model or _recorded_model(folder, record)
-    source = None if is_lite(path) else detect(path)
-    is_onnx = source is not None and source.format == "ONNX"
+    source = detect(path)
     with ExitStack() as stack:
-        process = stack.enter_context(runtime_for(is_onnx, settings))
+        process = stack.enter_context(runtime_for(source.format, settings))
         side = SourceSide(process, settings)
         runner: Runner
-        if source is not None and edits.is_empty and _loads_as_source(stack, side, source, record):
+        if edits.is_empty and _loads_as_source(stack, side, source, record):
             runner = inner = side.runner()
             notes = side.notes
         else:
-            target_side = TargetSide(process, settings, is_onnx=is_onnx)
-            bound = target_side.open(Target(path, str(path), edits), record.interface)
+            target_side = TargetSide(process, settings)
+            bound = target_side.open(TargetFile(source, str(path), edits), record.interface)
             runner, inner, notes = bound, bound.runner, target_side.notes
         try:
             judgement = judge(record.interface.outputs, record.trials, runner, Tolerance(settings.rtol, settings.atol))
@@ -60,17 +60,16 @@ def _recorded_model(folder: Path, record: Record) -> Path:
 
 def _loads_as_source(stack: ExitStack, side: SourceSide, source: Source, record: Record) -> bool:
     """A conversion has the record's signature and cuts built in; the source needs them applied."""
-    is_keras = source.format == "Keras"  # which is never a conversion
-    if not is_keras and (source.format != record.model_format or not any(record.reading)):
+    if not source.format.is_traced and (source.format.name != record.model_format or not any(record.reading)):
         return False
     inputs, outputs = ({port.name for port in ports} for ports in record.interface)
     try:
-        with imported(stack, source, record.reading) as (readable, graph):
-            if inputs != {x.name for x in graph.inputs} or not outputs <= {x.name for x in graph.outputs}:
-                raise BadArgument("its inputs and outputs are not those of the record")
-            side.load(readable, graph, record.reading)
+        readable, graph = stack.enter_context(imported(source, record.reading))
+        if inputs != {x.name for x in graph.inputs} or not outputs <= {x.name for x in graph.outputs}:
+            raise BadArgument("its inputs and outputs are not those of the record", file=source.path)
+        side.load(readable, graph, record.reading)
     except BadArgument:
-        if is_keras:
+        if source.format.is_traced:
             raise
         return False
     return True

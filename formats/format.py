@@ -1,0 +1,127 @@
+"""What every format can be asked. `graphferry.format_table` has a subclass for each, and the table of them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
+
+from graphferry.formats.files import OpenFile
+from graphferry.formats.options import Reading, Writing
+from graphferry.formats.summary import Summary
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.graph import Graph
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A model on disk or in memory."""
+
+    format: Format
+    path: Path | None = None  # the file with the graph: of a SavedModel, its saved_model.pb
+    is_text: bool = False
+    live: Any = None  # the object, if there is no path
+
+    def read(self, reading: Reading) -> Graph:
+        return self.format.read(self, reading)
+
+
+class Written(NamedTuple):
+    notes: list[str]
+    tensors: Mapping[str, str] = {}  # by input or output name, where the file itself lists none
+    opset: int | None = None
+    is_beyond_runtime: bool = False  # it is valid, but asks for more than its runtime has
+
+
+class Session(Protocol):
+    """A model that a runtime has loaded."""
+
+    runtime: str  # its name and version
+    inputs: list[str]
+    outputs: list[str]
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]: ...
+
+
+class Loader(NamedTuple):
+    """How a runtime's process gets at a model."""
+
+    open: Callable[[], Session]  # is pickled, and called there
+    probe: ModuleType | None = None  # shows the session's inner `tensors`, a node's `attributes`, and an `excerpt`
+
+
+class Format:
+    """A subclass overrides what its format can do, and imports what that takes only when it is asked."""
+
+    name: str  # golden records store it
+    suffix: str | None = None  # of a target; "" for a folder, and None if the format is not written
+    file_suffixes: tuple[str, ...] = ()  # a file of such a name is meant as a model, even if it is damaged
+    classes: tuple[str, ...] = ()  # of a model in memory, as PACKAGE.Class or as a protobuf message's full name
+    runtimes: tuple[str, ...]  # the modules that load it; the first is the reference
+    options: frozenset[str] = frozenset()  # those that it takes of the options that only some targets have
+    usual_target = "ONNX"
+    excerpt_format = "GraphDef"  # that a part of such a model is written in
+    has_complex = True  # else a complex number is a last axis of 2
+    lists_outputs = True  # else whoever reads the file must name them
+    is_traced = False  # `opened` makes its graph anew, so it is never a conversion of another model
+
+    def __str__(self) -> str:
+        return self.name
+
+    def recognise(self, file: OpenFile) -> Source | None:
+        return None
+
+    def recognise_folder(self, folder: Path) -> Source | Path | None:
+        """The model that `folder` is, or the file that stands for it."""
+        return None
+
+    def opened(self, source: Source) -> AbstractContextManager[Source]:
+        """`source` in a form that can be read and run: itself, or scratch files that last as long as the block."""
+        return nullcontext(source)
+
+    def parts(self, path: Path) -> list[Path]:
+        """The files and folders that the model at `path` consists of, the graph's own first."""
+        return [path]
+
+    def home(self, path: Path) -> Path:
+        """What a user calls the model whose graph is at `path`."""
+        return path
+
+    def signatures(self, source: Source) -> dict[str, list[str]]:
+        """Their names under each tag, the default first."""
+        return {}
+
+    def summarize(self, source: Source, reading: Reading) -> Summary:
+        raise self._unread(source)
+
+    def read(self, source: Source, reading: Reading) -> Graph:
+        raise self._unread(source)
+
+    def explicit(self, source: Source, reading: Reading, outputs: Iterable[str]) -> Reading:
+        """`reading` with what was chosen or inferred, so that it does not depend on today's defaults."""
+        return reading
+
+    def write(self, graph: Graph, path: Path, writing: Writing) -> Written:
+        """At `path`, where nothing is yet. `graph` stays as it is."""
+        raise NotImplementedError
+
+    def dry_run(self, graph: Graph, writing: Writing) -> None:
+        """Raise for the ops that `write` would refuse, without touching the weights."""
+        raise NotImplementedError
+
+    def faults(self, graph: Graph) -> list[str]:
+        """Why else `write` would refuse: the interface, or the size."""
+        return []
+
+    def loader(
+        self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
+    ) -> Loader:
+        """For the part of `source` that `reading` chooses. `graph` is that part, if it was imported."""
+        raise NotImplementedError
+
+    def _unread(self, source: Source) -> Unsupported:
+        cause = f"this is a {self} model, not a model that graphferry reads"
+        return Unsupported(cause, remedy="Give the model that it was made from.", file=source.path)

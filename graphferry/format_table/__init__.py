@@ -1,0 +1,24 @@
+"""The formats. A new one is a module here and a row below."""
+
+import os
+from pathlib import Path
+
+from graphferry.format_table.keras import FUNCTION, KERAS
+from graphferry.format_table.lite import LITE
+from graphferry.format_table.onnx import ONNX
+from graphferry.format_table.tensorflow import GRAPH_DEF, META_GRAPH, SAVED_MODEL
+from graphferry.formats.format import Format
+from graphferry.ir.errors import BadArgument
+
+# A file or folder belongs to the first that recognises it.
+_ROWS = (ONNX, SAVED_MODEL, GRAPH_DEF, KERAS, META_GRAPH, LITE, FUNCTION)
+FORMATS: dict[str, Format] = {format.name: format for format in _ROWS}
+WRITTEN: dict[str, Format] = {format.suffix: format for format in _ROWS if format.suffix is not None}
+
+
+def format_of_target(path: str | os.PathLike[str]) -> Format:
+    suffix = Path(path).suffix
+    if suffix.lower() not in WRITTEN:
+        remedy = "End the target in .onnx, .pb (GraphDef) or .tflite, or give it no suffix for a SavedModel."
+        raise BadArgument(f"the suffix {suffix!r} names no format that can be written", remedy=remedy, file=path)
+    return WRITTEN[suffix.lower()]

@@ -1,0 +1,72 @@
+"""ONNX."""
+
+from functools import partial
+from pathlib import Path
+
+from graphferry.formats.files import OpenFile
+from graphferry.formats.format import Format, Loader, Source, Written
+from graphferry.formats.options import Reading, Writing
+from graphferry.formats.sniffing import message_in
+from graphferry.formats.summary import Summary
+from graphferry.ir.errors import BadArgument
+from graphferry.ir.graph import Graph
+from graphferry.ir.types import TensorType
+
+
+class Onnx(Format):
+    name = excerpt_format = "ONNX"
+    suffix = ".onnx"
+    file_suffixes = (".onnx",)
+    classes = ("onnx.ModelProto",)
+    runtimes = ("onnxruntime", "openvino")
+    options = frozenset({"opset", "extensions", "keep_unknown"})
+    usual_target = "SavedModel"
+    has_complex = False
+
+    def recognise(self, file: OpenFile) -> Source | None:
+        return Source(self, file.path) if message_in(file) == (self.name, False) else None
+
+    def parts(self, path: Path) -> list[Path]:
+        from graphferry.formats.onnx.records import read_model
+
+        return [path, *read_model(path).external_paths]
+
+    def summarize(self, source: Source, reading: Reading) -> Summary:
+        from graphferry.importer.onnx.summary import summarize_onnx
+
+        return summarize_onnx(source.path or source.live, reading.inputs, reading.outputs)
+
+    def read(self, source: Source, reading: Reading) -> Graph:
+        from graphferry.importer.onnx import import_onnx
+
+        if reading.signature is not None or reading.tag is not None:
+            raise BadArgument("an ONNX model has no signatures or tags")
+        return import_onnx(source.path or source.live, reading)
+
+    def write(self, graph: Graph, path: Path, writing: Writing) -> Written:
+        from graphferry.exporter.onnx import write_onnx
+
+        return write_onnx(graph, path, writing)
+
+    def dry_run(self, graph: Graph, writing: Writing) -> None:
+        from graphferry.exporter.onnx import lowered
+
+        lowered(graph, writing)
+
+    def loader(
+        self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
+    ) -> Loader:
+        from graphferry.executor.devices import CPU
+        from graphferry.executor.openvino_session import OpenVinoSession
+        from graphferry.executor.sessions import OnnxRuntimeSession
+        from graphferry.verification.running import onnx_probe
+
+        model = source.path or source.live.SerializeToString()
+        if graph is not None and (reading.inputs or reading.outputs or reading.shapes):
+            fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
+            return Loader(partial(onnx_probe.open_cut, model, fed, [str(x.name) for x in graph.outputs]), onnx_probe)
+        session = OpenVinoSession if runtime == "openvino" else OnnxRuntimeSession
+        return Loader(partial(session, model, device or CPU), onnx_probe)
+
+
+ONNX = Onnx()
