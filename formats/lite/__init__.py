@@ -1,0 +1,1 @@
+"""TensorFlow Lite's flatbuffers, read and written without LiteRT or TensorFlow."""
