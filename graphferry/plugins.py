@@ -17,6 +17,7 @@ from graphferry.ir.graph import Graph
 from graphferry.ir.passes.legalize import legalize
 from graphferry.ir.plugin_loading import blamed, load_installed
 from graphferry.ir.target import Target
+from graphferry.ir.traits import Trait
 from graphferry.mappings.from_tf import registry as mappers
 
 __all__ = ["backend", "decomposition", "from_tf", "gradient", "infer", "kernel", "tensor_type"]
@@ -58,7 +59,8 @@ def kernel(*ops: str, backend: str = backends.NUMPY, is_random: bool = False) ->
         for name in ops:
             op, rule = registry.OPS.entries.setdefault(name, registry.Op(name)), registry.Rule(function)
             backends.KERNELS.setdefault(backend, {})[name] = registry.Op(name, kernel=rule)
-            op.is_random, op.folds = op.is_random or is_random, op.folds and not is_random
+            if is_random:
+                op.traits, op.folds = op.traits | Trait.RANDOM, False
             if backend == backends.NUMPY:
                 op.kernel, op.widens = rule, False
 

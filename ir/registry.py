@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.graph import Node
 from graphferry.ir.plugin_loading import load_installed
 from graphferry.ir.schemas import Schema, schema_of
+from graphferry.ir.traits import IMPLIED, NONE, Trait
 from graphferry.ir.value import Value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -104,10 +106,8 @@ class Op:
     decompose: Rule | None = None
     symbolic: Rule | None = None
     gradient: Rule | None = None
-    is_piecewise_constant: bool = False  # its gradient is zero
-    is_opaque: bool = False  # it has no gradient, whatever its decomposition would give
+    traits: Trait = NONE
     widens: bool = False
-    is_random: bool = False
     folds: bool = True
 
     @functools.cached_property
@@ -118,7 +118,7 @@ class Op:
 
 OPS: Table[Op] = Table(
     "graphferry.ir.ops",
-    rare="gradients images.decoding images.grids linalg.eigenvalues linalg.factorizations math.complex_numbers ml"
+    rare="images.decoding images.grids linalg.eigenvalues linalg.factorizations math.complex_numbers ml"
     " nn.attention nn.beam_search nn.losses nn.optimizers quantized special.bessel special.gamma_functions"
     " text.example_parsing text.string_codecs text.string_edits",
 )
@@ -134,7 +134,7 @@ def definition(name: str) -> Op:
 def may_be_random(name: str) -> bool:
     """Composites such as Dropout have no kernel to say so, but they have a seed."""
     op = OPS.get(name)
-    return op is None or op.is_random or (op.schema is not None and "seed" in op.schema.attributes)
+    return op is None or Trait.RANDOM in op.traits or (op.schema is not None and "seed" in op.schema.attributes)
 
 
 def _register(slot: str, names: tuple[str, ...], **flags: bool) -> Callable[[F], F]:
@@ -157,14 +157,14 @@ def infer(*names: str) -> Callable[[F], F]:
     return _register("infer", names)
 
 
-def kernel(*names: str, widens: bool = False, is_random: bool = False, folds: bool = True) -> Callable[[F], F]:
+def kernel(*names: str, widens: bool = False, folds: bool = True) -> Callable[[F], F]:
     """`(*inputs: Array, **attrs) -> Array | tuple[Array, ...]`. Results are cast to the inferred dtypes.
 
     A kernel never writes to its inputs. A sequence is a list, a map is a dict, an empty optional is None.
     One that names the keyword `types` is given the inferred types of its outputs.
     `widens` hands it floats narrower than 32 bits as float32. `folds=False` keeps the op even on constants.
     """
-    return _register("kernel", names, widens=widens, is_random=is_random, folds=folds and not is_random)
+    return _register("kernel", names, widens=widens, folds=folds)
 
 
 def decomposition(*names: str) -> Callable[[F], F]:
@@ -188,11 +188,21 @@ def gradient(*names: str) -> Callable[[F], F]:
     return _register("gradient", names)
 
 
-def piecewise_constant(*names: str) -> None:
+def declare(trait: Trait, *names: str) -> None:
     for name in names:
-        OPS.entries.setdefault(name, Op(name)).is_piecewise_constant = True
+        OPS.entries.setdefault(name, Op(name)).traits |= trait | IMPLIED.get(trait, NONE)
 
 
-def without_gradient(*names: str) -> None:
-    for name in names:
-        OPS.entries.setdefault(name, Op(name)).is_opaque = True
+def has_trait(name: str, traits: Trait) -> bool:
+    """Whether the op has any of `traits`."""
+    op = OPS.get(name)
+    return op is not None and bool(op.traits & traits)
+
+
+def matches(name: str, keys: Sequence[str | Trait]) -> bool:
+    """Whether the op has one of these names or traits."""
+    return any(has_trait(name, key) if isinstance(key, Trait) else key == name for key in keys)
+
+
+def producer_with(x: Value, traits: Trait) -> Node | None:
+    return x.producer if x.producer is not None and has_trait(x.producer.op, traits) else None

@@ -3,28 +3,17 @@
 import itertools
 
 from graphferry.exporter.onnx import kernels
-from graphferry.exporter.onnx.dialect import Dialect, op_names, parameters
+from graphferry.exporter.onnx.dialect import Dialect, parameters
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, INT64, UINT8, UINT64, DType
 from graphferry.ir.graph import Node
+from graphferry.ir.registry import has_trait
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
-# The dtype is part of what these ops mean.
-_BOUND_TO_DTYPE = op_names(
-    "BitCast BitShift Cast CastLike ConstantOfShape ConvInteger DequantizeLinear DynamicQuantizeLinear MatMulInteger"
-    " QLinearConv QLinearMatMul QuantizeLinear If Loop Scan SequenceMap"
-)
-# These only move elements or compute modulo 2**bits, so int64 can stand for uint64.
-_SIGN_BLIND = op_names(
-    "Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Compress Concat CumProd CumSum DepthToSpace Einsum Equal"
-    " Expand EyeLike Flatten Gather GatherElements GatherND Identity MatMul Mul Neg NonZero OneHot Pad ReduceProd"
-    " ReduceSum Reshape ReverseSequence Shape Size Slice SpaceToDepth Split Squeeze Sub Tile Transpose Trilu Unsqueeze"
-    " Where"
-)
-# These only compare elements, so any type that keeps their order serves, a float too.
-_ORDERING = op_names("ArgMax ArgMin Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin TopK Unique")
+_SIGN_BLIND = Trait.MOVES_DATA | Trait.MODULAR | Trait.ORDERS  # so int64 can stand for uint64
 _DTYPE_ATTRIBUTES = ("dtype", "output_datatype")
 _HALF_RANGE = 2**63
 
@@ -32,7 +21,7 @@ _HALF_RANGE = 2**63
 def cast_around(b: Builder, node: Node, dialect: Dialect, *, may_round: bool) -> list[Value] | None:
     """With `may_round`, float32 may stand for float64. Integers never lose a bit."""
     form = dialect.form(node)
-    if form is None or form.schema.domain or node.op in _BOUND_TO_DTYPE:
+    if form is None or form.schema.domain or has_trait(node.op, Trait.BOUND_TO_DTYPE):
         return None
     slots = list(parameters(node, form))
     if not all(isinstance(value.type, TensorType) for _, value in slots):
@@ -55,12 +44,12 @@ def _stand_ins(node: Node, dtype: DType, may_round: bool) -> list[DType]:
     if dtypes.is_float(dtype):
         return [FLOAT64] if dtype == FLOAT32 else [FLOAT32] if dtype != FLOAT64 or may_round else []
     if dtype == UINT64:
-        return [INT64] if node.op in _SIGN_BLIND or node.op in _ORDERING else []
+        return [INT64] if has_trait(node.op, _SIGN_BLIND) else []
     if dtype != BOOL and not dtypes.is_integer(dtype):
         return []
     low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
     wider = [x for x in (UINT8, INT32, INT64) if x != dtype and dtypes.lowest(x) <= low and high <= dtypes.highest(x)]
-    if node.op in _ORDERING or (node.op == "Resize" and node.attrs["mode"] == "nearest"):
+    if has_trait(node.op, Trait.ORDERS) or (node.op == "Resize" and node.attrs["mode"] == "nearest"):
         wider += [x for x, digits in ((FLOAT32, 24), (FLOAT64, 53)) if high < 2**digits]
     return wider
 
@@ -80,7 +69,7 @@ def _retyped(b: Builder, node: Node, changes: list[DType], is_written: list[bool
 
 
 def _convert(b: Builder, node: Node, x: Value, dtype: DType) -> Value:
-    if node.op not in _ORDERING or {x.dtype, dtype} != {UINT64, INT64}:
+    if not has_trait(node.op, Trait.ORDERS) or {x.dtype, dtype} != {UINT64, INT64}:
         return b.cast(x, dtype)
     # Shifted by half the range, the two types have the same order.
     return b.cast(x, INT64) + -_HALF_RANGE if dtype == INT64 else b.cast(x + -_HALF_RANGE, UINT64)

@@ -11,12 +11,12 @@ from graphferry.ir.dtypes import BOOL, INT64, STRING
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.math.reductions import reduced_axes
 from graphferry.ir.passes.rewriter import Replacement, Rules
+from graphferry.ir.registry import has_trait
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.downgrades import reduce_axis_by_axis
 
 GUARDS = Rules("guard against ONNX Runtime's faults")
-# Each element of their result is an element of their first input.
-_MOVERS = ("Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 _FARTHEST_LOOK = 8  # nodes
 
 
@@ -28,7 +28,7 @@ def _bits(x: Value, reach: int = _FARTHEST_LOOK) -> int | None:
     if node is not None and node.op in ("Shape", "Size"):
         return 0
     own = 8 * x.dtype.itemsize if x.dtype.kind in "biu" else None
-    if node is None or not reach or node.op not in ("Cast", *_MOVERS):
+    if node is None or not reach or not (node.op == "Cast" or has_trait(node.op, Trait.REARRANGES)):
         return own
     return min((bits for bits in (own, _bits(node.input(0), reach - 1)) if bits is not None), default=None)
 

@@ -9,8 +9,9 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import BadArgument, Unsupported
 from graphferry.ir.graph import Graph
-from graphferry.ir.registry import OPS, decomposition, infer
+from graphferry.ir.registry import declare, decomposition, infer
 from graphferry.ir.schemas import DOMAIN_VERSIONS
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, Type
 from graphferry.ir.value import Value
 
@@ -43,7 +44,7 @@ def refuse(b: Builder, *inputs: Value | None, unknown: Unknown) -> Value:
     raise Unsupported(f"{unknown.op} is unknown, and is only passed through", remedy=remedy)
 
 
-OPS.entries[KEPT].is_random = True  # for all that is known; so two are never merged
+declare(Trait.RANDOM, KEPT)  # for all that is known; so two are never merged
 
 
 def keep(

@@ -17,18 +17,10 @@ from graphferry.ir.passes.complex_arithmetic import ARITHMETIC, parts
 from graphferry.ir.passes.complex_transforms import accurate_transform
 from graphferry.ir.passes.rewriter import Replacement, Rules, recount_users, rewrite
 from graphferry.ir.registry import definition
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import SequenceType, TensorType
 from graphferry.ir.value import Value
 
-# Real-linear in their complex inputs taken together, so each part goes through on its own.
-LINEAR = (
-    *("StopGradient", "PreventGradient"),
-    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Concat", "Split"),
-    *("Slice", "Gather", "GatherND", "GatherElements", "ScatterND", "ScatterElements", "Pad", "Trilu", "OneHot"),
-    *("ReverseSequence", "DepthToSpace", "SpaceToDepth", "Where", "Add", "Sub", "Neg", "Sum", "ReduceSum"),
-    *("ReduceMean", "CumSum", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceAt"),
-    *("SplitToSequence", "ConcatFromSequence"),
-)
 _STRUCTURE = Rules("complex structure")
 rule = _STRUCTURE.rule
 
@@ -96,7 +88,7 @@ def take_part(b: Builder, node: Node) -> Value | None:
     return part if is_whole or isinstance(part.type, SequenceType) else b.Expand(part, b.Shape(other))
 
 
-@rule(*LINEAR)
+@rule(Trait.MOVES_DATA | Trait.ADDITIVE)
 def part_by_part(b: Builder, node: Node) -> Replacement:
     if node.attrs.get("reduction") not in (None, "none", "add"):
         return None

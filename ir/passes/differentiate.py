@@ -7,9 +7,10 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import is_float, is_integer
 from graphferry.ir.errors import BadArgument, Error, suggest
 from graphferry.ir.graph import Body, Graph, Node
-from graphferry.ir.ops.gradients.barriers import INDIFFERENT
-from graphferry.ir.ops.gradients.parts import carries_gradient
+from graphferry.ir.ops.gradient_parts import carries_gradient
 from graphferry.ir.passes.tape import Tape, no_gradient
+from graphferry.ir.registry import has_trait
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 from graphferry.ir.weights import IDLE, Inventory, constant_named, unused_name, with_weights_as_inputs
@@ -83,7 +84,7 @@ def _refuse_discrete_path(x: Value, y: Value, name: str) -> None:
     culprits: dict[Value | None, Node | None] = {x: None}
     for node in view.nodes:
         reaching = [culprits[value] for value in node.inputs if value in culprits]
-        if reaching and node.op not in INDIFFERENT:
+        if reaching and not has_trait(node.op, Trait.IGNORES_ELEMENTS):
             culprit = next(filter(None, reaching), None)
             is_discrete = any(value in culprits and value and carries_gradient(value) for value in node.inputs) and all(
                 isinstance(each.type, TensorType) and is_integer(each.dtype) for each in node.outputs

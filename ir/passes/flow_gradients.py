@@ -7,10 +7,10 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Body, Graph, Node
 from graphferry.ir.ops.control_flow.if_and_loop import outer_symbols, runs_every_turn
-from graphferry.ir.ops.gradients.barriers import INDIFFERENT
-from graphferry.ir.ops.gradients.parts import added, added_along, carries_gradient, sequence_of, zeros_like
+from graphferry.ir.ops.gradient_parts import added, added_along, carries_gradient, sequence_of, zeros_like
 from graphferry.ir.passes.tape import RECORDERS, Operands, Pullback, Row, Tape
-from graphferry.ir.registry import may_be_random
+from graphferry.ir.registry import has_trait, may_be_random
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import SequenceType, TensorType, Type, restrict, symbols_in
 from graphferry.ir.value import Value
 
@@ -179,7 +179,7 @@ def _sources(graph: Graph) -> list[set[Value]]:
     """For each result, the parameters and captures that it is computed from by more than their shapes."""
     sources: dict[Value | None, set[Value]] = {x: {x} for x in (*graph.inputs, *graph.captures)}
     for node in graph.nodes:
-        inputs: Sequence[Value | None] = () if node.op in INDIFFERENT else node.inputs
+        inputs: Sequence[Value | None] = () if has_trait(node.op, Trait.IGNORES_ELEMENTS) else node.inputs
         sources.update(dict.fromkeys(node.outputs, set().union(*(sources.get(x, ()) for x in inputs))))
     return [sources.get(result, set()) for result in graph.results]
 

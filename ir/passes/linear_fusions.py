@@ -10,15 +10,15 @@ from graphferry.ir.dtypes import FLOAT32, FLOAT64, Array
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.matching import either_order, keeps_shape, permutation, scalar_of, sole_producer
 from graphferry.ir.passes.rewriter import Replacement, Rules
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 
 LINEAR_FUSIONS = Rules("fuse into linear ops")
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def _layer_before(x: Value) -> Node | None:
     """The layer that gives `x`, with channels on axis 1, if nothing else needs its raw output."""
-    layer = sole_producer(x, *_LAYERS)
+    layer = sole_producer(x, Trait.LAYER)
     if layer is None or x.dtype not in (FLOAT32, FLOAT64):  # in narrower floats, the order of rounding shows
         return None
     if layer.op == "MatMul" and (layer.input(0).rank, layer.input(1).rank) != (2, 2):

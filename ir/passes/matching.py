@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from graphferry.ir import dtypes
 from graphferry.ir.graph import Node
+from graphferry.ir.registry import matches
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 
 
@@ -15,10 +17,10 @@ def scalar_of(value: Value | None) -> float | None:
     return value.tensor.numpy().item() if is_real else None
 
 
-def sole_producer(value: Value | None, *ops: str) -> Node | None:
+def sole_producer(value: Value | None, *ops: str | Trait) -> Node | None:
     """The node of one of `ops` that gives `value`, if a single node uses what it computes."""
-    producer = value and value.produced_by(*ops)
-    if producer is None or sum(len(output.users) for output in producer.outputs) != 1:
+    producer = value and value.producer
+    if producer is None or not matches(producer.op, ops) or sum(len(output.users) for output in producer.outputs) != 1:
         return None
     return producer
 

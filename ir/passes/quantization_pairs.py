@@ -7,6 +7,8 @@ from graphferry.ir.dtypes import FLOAT32, INT8, UINT8
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.matching import permutation
 from graphferry.ir.passes.rewriter import Replacement, Rules
+from graphferry.ir.registry import producer_with
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 
 QUANTIZATION_PAIRS = Rules("recover quantisation")
@@ -43,7 +45,7 @@ def _follows_layer(x: Value) -> bool:
     for _ in range(8):
         if node := x.produced_by(*_AFTER_LAYERS):
             x = node.input(0)
-    return x.produced_by("Conv", "ConvTranspose", "Gemm", "MatMul") is not None
+    return producer_with(x, Trait.LAYER) is not None
 
 
 @QUANTIZATION_PAIRS.rule("Reshape", "Transpose")

@@ -9,6 +9,8 @@ from typing import TypeVar
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Error, ShapeMismatch
 from graphferry.ir.graph import Graph, Node
+from graphferry.ir.registry import matches
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import RankUnknown, Value
 
@@ -23,21 +25,29 @@ class Rules:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._by_op: dict[str, list[Rewrite]] = {}
+        self._rules: list[tuple[Sequence[str | Trait], Rewrite]] = []
+        self._by_op: dict[str, list[Rewrite]] = {}  # filled as ops are met, so that no op's module is loaded for this
 
-    def rule(self, *ops: str) -> Callable[[F], F]:
+    def rule(self, *ops: str | Trait) -> Callable[[F], F]:
+        """For the ops of these names, and for those that have one of these traits."""
+
         def decorate(function: F) -> F:
-            for op in ops:
-                self._by_op.setdefault(op, []).append(function)
+            self._rules.append((ops, function))
+            self._by_op.clear()
             return function
 
         return decorate
 
     def __contains__(self, op: str) -> bool:
-        return op in self._by_op
+        return bool(self._named(op))
+
+    def _named(self, op: str) -> list[Rewrite]:
+        if op not in self._by_op:
+            self._by_op[op] = [function for keys, function in self._rules if matches(op, keys)]
+        return self._by_op[op]
 
     def _for_op(self, op: str) -> list[Rewrite]:
-        return self._by_op.get(op) or self._by_op.get(ANY_OP, [])
+        return self._named(op) or self._named(ANY_OP)
 
     def __call__(self, b: Builder, node: Node) -> Replacement:
         for function in self._for_op(node.op):
@@ -54,12 +64,19 @@ class Rules:
         return None
 
 
+class _Together(Rules):
+    def __init__(self, sets: Sequence[Rules]) -> None:
+        self._sets, self._by_op = sets, {}
+
+    def _for_op(self, op: str) -> list[Rewrite]:
+        if op not in self._by_op:
+            self._by_op[op] = [function for rules in self._sets for function in rules._for_op(op)]
+        return self._by_op[op]
+
+
 def apply(graph: Graph, *sets: Rules) -> None:
     """Rewrite with several sets at once, so that each sees what the others leave."""
-    together = Rules(" + ".join(rules.name for rules in sets))
-    for op in {op for rules in sets for op in rules._by_op}:
-        together._by_op[op] = [function for rules in sets for function in rules._for_op(op)]
-    rewrite(graph, together.name, together)
+    rewrite(graph, " + ".join(rules.name for rules in sets), _Together(sets))
 
 
 def rewrite(graph: Graph, name: str, rule: Rewrite) -> None:

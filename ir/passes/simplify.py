@@ -8,11 +8,12 @@ from graphferry.ir.dtypes import DType
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.matching import either_order, keeps_shape, permutation, scalar_of, sole_producer
 from graphferry.ir.passes.rewriter import Replacement, Rules
+from graphferry.ir.registry import producer_with
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import broadcast_shapes
 from graphferry.ir.value import Value
 
 SIMPLIFY = Rules("simplify")
-RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 @SIMPLIFY.rule("Identity", "PreventGradient", "StopGradient", "Concat", "Max", "Min", "Sum")
@@ -50,7 +51,7 @@ def _holds_exactly(source: DType, target: DType) -> bool:
     return np.can_cast(source, target) and not (source.kind in "iu" and source.itemsize == 8 and target.kind == "f")
 
 
-@SIMPLIFY.rule("Expand", "Tile", *RESHAPES)
+@SIMPLIFY.rule("Expand", "Tile", Trait.RESHAPES)
 def drop_op_that_keeps_shape(b: Builder, node: Node) -> Replacement:
     return node.input(0) if keeps_shape(node, node.input(0)) else None
 
@@ -73,9 +74,9 @@ def drop_single_split(b: Builder, node: Node) -> Replacement:
     return node.input(0) if len(node.outputs) == 1 else None
 
 
-@SIMPLIFY.rule(*RESHAPES)
+@SIMPLIFY.rule(Trait.RESHAPES)
 def merge_reshapes(b: Builder, node: Node) -> Replacement:
-    inner = node.input(0).produced_by(*RESHAPES)
+    inner = producer_with(node.input(0), Trait.RESHAPES)
     if inner is None:
         return None
     x = inner.input(0)

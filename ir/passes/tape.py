@@ -9,8 +9,9 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, STRING
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Body, Node
-from graphferry.ir.ops.gradients.parts import added, carries_gradient, listed
+from graphferry.ir.ops.gradient_parts import added, carries_gradient, listed
 from graphferry.ir.registry import OPS, Gradient, Op
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
@@ -97,9 +98,10 @@ class Tape:
         operands, attrs = inputs[: len(node.operands)], _arguments(node, inputs)
         is_active = not self.active.isdisjoint(inputs)
         culprit = next((self._recoded[x] for x in inputs if x in self._recoded), None)
-        if op.is_piecewise_constant or not (is_active or culprit):
+        if Trait.PIECEWISE_CONSTANT in op.traits or not (is_active or culprit):
             return self.copy(node, operands, attrs)
-        if culprit is not None or op.is_opaque or not (op.gradient or op.decompose or node.op in RECORDERS):
+        has_rule = op.gradient or op.decompose or node.op in RECORDERS
+        if culprit is not None or Trait.NO_GRADIENT in op.traits or not has_rule:
             return self._refuse(node, self.copy(node, operands, attrs), culprit or node)
         if node.op in RECORDERS:
             outputs, pull = RECORDERS[node.op](self, node, operands, attrs)

@@ -9,16 +9,14 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Graph, Node
-from graphferry.ir.ops.math.elementwise import ELEMENTWISE
 from graphferry.ir.passes.axis_rules import MOVES_AXES, inverse
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.matching import permutation, sole_producer
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply, rewrite
 from graphferry.ir.passes.simplify import SIMPLIFY, constant_target
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 
-_ACTIVATIONS = "Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu Relu Selu Shrink Softplus Softsign Swish"
-POINTWISE = ELEMENTWISE | {*_ACTIVATIONS.split(), "Cast", "ThresholdedRelu"}
 _FARTHEST_HOIST = 6  # ops
 
 _SINKING = Rules("sink transposes")
@@ -47,7 +45,7 @@ def _sink_below_first_input(b: Builder, node: Node) -> Replacement:
     return transpose and MOVES_AXES[node.op](b, node, transpose.input(0), permutation(transpose))
 
 
-@_SINKING.rule(*POINTWISE, "Concat")
+@_SINKING.rule(Trait.ELEMENTWISE, "Concat")
 def _sink_below_all_inputs(b: Builder, node: Node) -> Replacement:
     inputs = [value for value in node.inputs if value is not None]
     transposes = [x.producer for x in inputs if x.producer and x.producer.op == "Transpose" and x.tensor is None]
@@ -99,7 +97,7 @@ def hoist_into_other_transposes(b: Builder, node: Node) -> Replacement:
     def plan(x: Value, reach: int) -> Callable[[], Value] | None:
         if x is not node.input(0) and _is_free(x, perm):
             return lambda: _transposed(b, x, perm)
-        producer = sole_producer(x, *POINTWISE) if reach and x.rank == len(perm) else None
+        producer = sole_producer(x, Trait.ELEMENTWISE) if reach and x.rank == len(perm) else None
         if producer is None:
             return None
         parts = [(lambda: None) if value is None else plan(value, reach - 1) for value in producer.inputs]

@@ -5,6 +5,8 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, is_integer
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.arrays.scattering import positions_along
+from graphferry.ir.registry import producer_with
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.kernels import INDICES
@@ -13,7 +15,6 @@ from graphferry.mappings.to_tf.registry import lowering, to_tf
 
 _MOST_COORDINATES = 7
 _SCATTERS = {"none": "Update", "add": "Add", "max": "Max", "min": "Min"}
-_ARRANGING = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Gather", "Identity", "Tile")
 _FURTHEST_LOOK = 16
 
 
@@ -25,7 +26,7 @@ def is_natural(x: Value) -> bool:
         if (content := value.constant()) is not None:
             if (content < 0).any():
                 return False
-        elif node := value.produced_by(*_ARRANGING):
+        elif node := producer_with(value, Trait.REARRANGES):
             pending.append(node.input(0))
         elif node := value.produced_by("Concat"):
             pending += [part for part in node.inputs if part is not None]

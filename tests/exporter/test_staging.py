@@ -11,10 +11,11 @@ import onnx
 import pytest
 
 import graphferry
-from graphferry import exporter
 from graphferry.exporter import staging
+from graphferry.exporter.onnx import write_onnx
 from graphferry.exporter.staging import Staging
 from graphferry.formats.onnx import writing
+from graphferry.formats.options import Writing
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.tensors import Tensor
@@ -96,7 +97,7 @@ def test_data_that_the_source_shares_with_the_old_target_stays(tmp_path, externa
     graphferry.export_graph(adder(1), target)
     source.write_bytes(target.read_bytes())
     with Staging(target, source) as staged:
-        exporter.write(adder(5), staged.path)
+        write_onnx(adder(5), staged.path, Writing())
         staged.publish()
     assert in_runtime(str(source), {"x": ONES})[0][0] == 2
 

@@ -7,6 +7,7 @@ import pytest
 
 import graphferry
 from graphferry.ir.registry import OPS
+from graphferry.ir.traits import Trait
 from harness.finite_differences import assert_matches_differences, in_a_loop, with_loss
 from harness.gradient_cases import CASES
 
@@ -24,7 +25,11 @@ def is_built_in(op):
 
 def test_each_op_with_a_kernel_says_what_its_gradient_is():
     ops = [op for op in OPS.loaded().values() if is_built_in(op) and op.name not in ("If", "Loop")]
-    assert [x.name for x in ops if not (x.gradient or x.decompose or x.is_piecewise_constant or x.is_opaque)] == []
+    assert [
+        x.name
+        for x in ops
+        if not (x.gradient or x.decompose or x.traits & (Trait.PIECEWISE_CONSTANT | Trait.NO_GRADIENT))
+    ] == []
 
 
 def test_each_rule_has_a_case():

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from graphferry import exporter
+from graphferry.exporter.onnx import write_onnx
+from graphferry.formats.options import Writing
 from graphferry.importer.onnx import import_onnx
 from graphferry.ir import dtypes
 from harness.onnx_nodes import RANDOM, assert_same
@@ -17,7 +18,7 @@ def written(graph, **options):
     """The model, which has passed the checker, and what the writer said of it."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        account = exporter.write(graph, path, **options)
+        account = write_onnx(graph, path, Writing(**options))
         model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     return model, account

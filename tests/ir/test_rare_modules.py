@@ -7,7 +7,7 @@ from graphferry.ir.registry import OPS
 from graphferry.mappings.from_tf.registry import MAPPERS
 
 def rules(op):
-    return op.infer, op.kernel, op.decompose, op.symbolic, op.widens, op.is_random, op.folds
+    return op.infer, op.kernel, op.decompose, op.symbolic, op.widens, op.traits, op.gradient, op.folds
 
 assert MAPPERS.get("Conv2D") and OPS.get("Conv")
 assert not {"graphferry.ir.ops.quantized.gguf", "graphferry.mappings.from_tf.control_flow.loops"} & set(sys.modules)

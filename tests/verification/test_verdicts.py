@@ -1,11 +1,13 @@
 import os
 import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 import graphferry
 from graphferry.executor.sessions import OnnxRuntimeSession
+from graphferry.formats.format import Loader
 from graphferry.verification.judging.comparison import Tolerance, compare
 from graphferry.verification.running.process import RuntimeLost, RuntimeProcess
 from harness.pairs import FIXTURES, hide_tensorflow, saved
@@ -63,8 +65,8 @@ def test_without_tensorflow_nothing_is_called_verified(tmp_path, monkeypatch):
 )
 def test_a_runtime_that_crashes_or_hangs_is_reported_as_that(opener, arguments, message):
     with RuntimeProcess("onnxruntime", timeout=60 if opener is os.abort else 0.5) as process:
-        process.open(OnnxRuntimeSession, FIXTURES / "onnx_cnn/model.onnx")
-        process.open(opener, *arguments)
+        process.open(Loader(partial(OnnxRuntimeSession, FIXTURES / "onnx_cnn/model.onnx")))
+        process.open(Loader(partial(opener, *arguments)))
         with pytest.raises(RuntimeLost, match=f"ONNX Runtime {message}"):
             process.wait()
 

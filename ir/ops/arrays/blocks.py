@@ -8,9 +8,13 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64
 from graphferry.ir.errors import InvalidModel, ShapeMismatch, Unsupported
 from graphferry.ir.ops.nn.windows import Size, pad_spatially, quotient, size_of, sizes_of, tap_grids, windows_of
-from graphferry.ir.registry import decomposition, infer
+from graphferry.ir.registry import declare, decomposition, infer
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Type, axis_in
 from graphferry.ir.value import Value
+
+declare(Trait.REARRANGES, "DepthToSpace", "SpaceToDepth")
+declare(Trait.MODULAR, "Col2Im")
 
 
 def _divided(size: Size, divisor: Size) -> Size:

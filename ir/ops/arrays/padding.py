@@ -6,11 +6,14 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, STRING, Array, DType
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.ops.gradients.parts import through_positions, zeros_like
+from graphferry.ir.ops.gradient_parts import through_positions, zeros_like
 from graphferry.ir.ops.nn.windows import trailing
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Ints, TensorType, axis_in
 from graphferry.ir.value import Value
+
+declare(Trait.MOVES_DATA, "Pad")
 
 
 @infer("Pad")

@@ -9,11 +9,19 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.ops.gradients.parts import product_of_others, through_positions, zeros_like
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
+from graphferry.ir.ops.gradient_parts import (
+    product_of_others,
+    through_positions,
+    zeros_like,
+)
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, axis_in
 from graphferry.ir.value import Value
 
+declare(Trait.REARRANGES, "GatherElements", "GatherND", "ReverseSequence")
+declare(Trait.MOVES_DATA, "OneHot")
+declare(Trait.ADDITIVE, "ScatterElements", "ScatterND")
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 

@@ -9,10 +9,20 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import ShapeMismatch
-from graphferry.ir.ops.gradients.parts import listed, through_positions, zeros_like
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
+from graphferry.ir.ops.gradient_parts import (
+    listed,
+    through_positions,
+    zeros_like,
+)
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, axis_in, tensor_type
 from graphferry.ir.value import Value
+
+declare(Trait.REARRANGES, "Compress")
+declare(Trait.MODULAR, "NonZero")
+declare(Trait.ORDERS, "TopK", "Unique")
+declare(Trait.PIECEWISE_CONSTANT, "NonZero")
 
 
 def _resized(x: Value, axis: int, size: Dim | None) -> TensorType:

@@ -12,9 +12,18 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import FLOAT32, INT64, Array
 from graphferry.ir.errors import ShapeMismatch
-from graphferry.ir.registry import decomposition, definition, infer, kernel, symbolic
+from graphferry.ir.ops.gradient_parts import sum_to, through_positions
+from graphferry.ir.registry import Gradients, declare, decomposition, definition, gradient, infer, kernel, symbolic
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Ints, TensorType, Type, axis_in, broadcast_shapes, tensor_type
 from graphferry.ir.value import Value
+
+declare(Trait.RESHAPES, "Flatten", "Reshape", "Squeeze", "Unsqueeze")
+declare(Trait.REARRANGES, "Expand", "Identity", "Tile", "Transpose")
+declare(Trait.MOVES_DATA, "Concat")
+declare(Trait.MODULAR, "Shape", "Size")
+declare(Trait.BOUND_TO_DTYPE, "ConstantOfShape")
+declare(Trait.IGNORES_ELEMENTS, "ConstantOfShape", "Shape", "Size")
 
 
 def moves_elements(name: str, data_inputs: int | None = 1) -> None:
@@ -286,3 +295,39 @@ def concat_type(*inputs: Value, axis: int) -> TensorType:
 @kernel("Concat")
 def concat(*inputs: Array, axis: int) -> Array:
     return np.concatenate(inputs, axis)
+
+
+gradient("Identity")(lambda b, dy, y, x: dy)
+
+
+gradient("Flatten", "Reshape", "Squeeze", "Unsqueeze")(lambda b, dy, y, x, *_: b.reshape(dy, b.Shape(x)))
+
+
+gradient("Expand")(lambda b, dy, y, x, shape: sum_to(b, dy, x))
+
+
+@gradient("Transpose")
+def transpose_gradient(b: Builder, dy: Value, y: Value, x: Value, *, perm: Ints | None = None) -> Gradients:
+    return b.Transpose(dy, perm=perm and sorted(range(len(perm)), key=perm.__getitem__))
+
+
+@gradient("Concat")
+def concat_gradient(b: Builder, dy: Value, y: Value, *inputs: Value, axis: int) -> Gradients:
+    return b.many("Split", dy, [b.dim(x, axis) for x in inputs], axis=axis, outputs=len(inputs))
+
+
+@gradient("Tile")
+def tile_gradient(b: Builder, dy: Value, y: Value, x: Value, repeats: Value) -> Gradients:
+    if x.maybe_shape is None:
+        return through_positions(b, dy, x, lambda positions: b.Tile(positions, repeats))
+    for axis, size in enumerate(b.dims(x)):
+        count, sizes = b.Gather(repeats, axis), b.dims(dy)
+        if count.ints() != [1]:
+            dy = b.ReduceSum(b.reshape(dy, [*sizes[:axis], count, size, *sizes[axis + 1 :]]), [axis], keepdims=0)
+    return dy
+
+
+@gradient("Range")
+def arange_gradient(b: Builder, dy: Value, y: Value, start: Value, limit: Value, delta: Value) -> Gradients:
+    steps = b.cast(b.arange(b.Size(y)), dy.dtype)
+    return [sum_to(b, dy, start), 0, sum_to(b, dy * steps, delta)]

@@ -10,11 +10,18 @@ from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import ShapeMismatch
 from graphferry.ir.ops.arrays.shapes import axes_in, count_of, moves_elements
-from graphferry.ir.ops.gradients.parts import added_along, listed, through_positions, zeros_like
-from graphferry.ir.registry import Gradients, gradient, infer, kernel
+from graphferry.ir.ops.gradient_parts import (
+    added_along,
+    listed,
+    through_positions,
+    zeros_like,
+)
+from graphferry.ir.registry import Gradients, declare, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, axis_in
 from graphferry.ir.value import Value
 
+declare(Trait.REARRANGES, "Gather", "Slice", "Split")
 FAR = 2**31 - 1  # exporters write the largest int32 or int64 for "to the end"
 
 moves_elements("Slice")

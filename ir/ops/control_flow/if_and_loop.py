@@ -11,10 +11,12 @@ from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.graph import Body, Graph
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import declare, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, Type, join, restrict, symbols_in, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.BOUND_TO_DTYPE, "If", "Loop")
 _ENDLESS = 2**53  # exporters write the largest int64 for no trip count
 
 

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.graph import Body
-from graphferry.ir.registry import decomposition
+from graphferry.ir.registry import declare, decomposition
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Ints, SequenceType
 from graphferry.ir.value import Value
+
+declare(Trait.BOUND_TO_DTYPE, "Scan", "SequenceMap")
 
 
 def _or_zeros(flags: Ints) -> Iterator[int]:

@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 
 from graphferry.ir import dims, dtypes
+from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT64, Array
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.registry import infer, kernel, symbolic
+from graphferry.ir.ops.gradient_parts import zeros_like
+from graphferry.ir.registry import Gradients, declare, gradient, infer, kernel, symbolic
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import OptionalType, SequenceType, TensorType, Type, axis_in, join, tensor_type
 from graphferry.ir.value import Value
+
+declare(Trait.ADDITIVE, "ConcatFromSequence", "SequenceAt", "SequenceConstruct")
+declare(Trait.ADDITIVE, "SequenceErase", "SequenceInsert", "SplitToSequence")
+declare(Trait.IGNORES_ELEMENTS, "OptionalHasElement", "SequenceEmpty", "SequenceLength")
 
 
 def sequence_type(value: Value) -> SequenceType:
@@ -184,3 +191,55 @@ def content_of(optional: Any) -> Any:
     if optional is None:
         raise ValueError("the optional is empty")
     return optional
+
+
+gradient("Optional", "OptionalGetElement")(lambda b, dy, y, x: dy)
+
+
+gradient("SequenceConstruct")(lambda b, dy, y, *items: [b.SequenceAt(dy, at) for at in range(len(items))])
+
+
+def _from_front(b: Builder, position: Value, sequence: Value) -> Value:
+    position = b.reshape(b.cast(position, INT64), [])
+    return b.Where(position < 0, position + b.SequenceLength(sequence), position)
+
+
+@gradient("SequenceInsert")
+def insert_gradient(
+    b: Builder, dy: Value, y: Value, sequence: Value, item: Value, position: Value | None = None
+) -> Gradients:
+    at = position and _from_front(b, position, sequence)
+    return [b.SequenceErase(dy, at), b.SequenceAt(dy, at or -1)]
+
+
+@gradient("SequenceErase")
+def erase_gradient(b: Builder, dy: Value, y: Value, sequence: Value, position: Value | None = None) -> Gradients:
+    at = position and _from_front(b, position, sequence)
+    return b.SequenceInsert(dy, zeros_like(b, b.SequenceAt(sequence, at or -1)), at)
+
+
+@gradient("SequenceAt")
+def item_at_gradient(b: Builder, dy: Value, y: Value, sequence: Value, position: Value) -> Gradients:
+    at = _from_front(b, position, sequence)
+    return b.SequenceInsert(b.SequenceErase(zeros_like(b, sequence), at), dy, at)
+
+
+@gradient("SplitToSequence")
+def split_gradient(
+    b: Builder, dy: Value, y: Value, x: Value, sizes: Value | None = None, *, axis: int, keepdims: int
+) -> Gradients:
+    return b.if_(
+        b.SequenceLength(y) > 0,  # nothing tells the shape of an empty sequence
+        lambda: [b.ConcatFromSequence(dy, axis=axis, new_axis=sizes is None and not keepdims)],
+        lambda: [zeros_like(b, x)],
+    )
+
+
+@gradient("ConcatFromSequence")
+def concat_gradient(b: Builder, dy: Value, y: Value, sequence: Value, *, axis: int, new_axis: int) -> Gradients:
+    if new_axis:
+        return b.SplitToSequence(dy, axis=axis, keepdims=0)
+    (sizes,) = b.loop(
+        b.SequenceLength(sequence), None, [], lambda turn, again: [again, b.dim(b.SequenceAt(sequence, turn), axis)]
+    )
+    return b.SplitToSequence(dy, sizes, axis=axis)

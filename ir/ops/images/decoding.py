@@ -6,10 +6,12 @@ import numpy as np
 
 from graphferry.ir.dtypes import UINT8, Array
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import declare, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.NO_GRADIENT, "ImageDecoder")
 _CHANNELS = {"RGB": 3, "BGR": 3, "Grayscale": 1}
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")  # ONNX's list; Pillow would open many more
 

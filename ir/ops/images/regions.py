@@ -10,10 +10,12 @@ from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
 from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.ops.nn.windows import per_axis, size_of
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import declare, decomposition, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Type, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.PIECEWISE_CONSTANT, "NonMaxSuppression")
 # Reads one image at rows `[taps, bins]` and columns `[taps, bins]`, into `[taps, bins, taps, bins, channels]`.
 Reader = Callable[[Value, Value], Value]
 _TAP_AXES = [0, 2]

@@ -4,7 +4,7 @@ The vectors are defined up to their signs. The decompositions, which are for rea
 TensorFlow does, and so come to its signs; the kernels are much faster, and have LAPACK's.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64, Array, is_complex
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.ops.gradient_parts import transposed, zeros_like
 from graphferry.ir.ops.linalg.factorizations import reflection, triangularize
 from graphferry.ir.ops.linalg.matrix_steps import (
     adjoint,
@@ -27,10 +28,12 @@ from graphferry.ir.ops.linalg.matrix_steps import (
     permuted,
     repeat,
 )
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
+declare(Trait.NO_GRADIENT, "Eig")
 MOST_SWEEPS = 100  # convergence is quadratic, and takes about ten
 MOST_SHIFTS_PER_ROW = 30
 
@@ -231,3 +234,50 @@ def _chase_bulge(b: Builder, work: Value, vectors: Value, is_coupled: Value) -> 
         return [work, rotation.apply(b, vectors, k, k + 1, -1)]
 
     return repeat(b, b.dim(work, -1) - 1, [work, vectors], rotate)
+
+
+def _is_diagonal(b: Builder, count: Value) -> Value:
+    return b.Equal(b.Unsqueeze(b.arange(count), [1]), b.arange(count))
+
+
+def _safely_inverted(b: Builder, x: Value) -> Value:
+    """TensorFlow's reciprocal for the gaps between eigenvalues, which is 0 for a gap of 0."""
+    return b.Where(b.Equal(x, 0), 0, x) / (x * x + 1e-20)
+
+
+@gradient("Eigh")
+def eigh_gradient(b: Builder, dys: Any, ys: Any, x: Value) -> Gradients:
+    if isinstance(ys, Value):
+        dys, ys = [dys, None], b.many("Eigh", x, outputs=2)
+    if is_complex(x.dtype):
+        return None
+    (values, vectors), (of_values, of_vectors) = ys, dys
+    inner = b.Where(_is_diagonal(b, b.dim(x, -1)), b.Unsqueeze(of_values or zeros_like(b, values), [-2]), 0)
+    if of_vectors is not None:
+        gaps = b.Unsqueeze(values, [-2]) - b.Unsqueeze(values, [-1])
+        inner = inner + _safely_inverted(b, gaps) * (transposed(b, vectors) @ of_vectors)
+    total = vectors @ inner @ transposed(b, vectors)
+    return b.Trilu(total, upper=0) + b.Trilu(transposed(b, total), -1, upper=0)  # only that triangle is read
+
+
+@gradient("Svd")
+def svd_gradient(b: Builder, dys: Any, ys: Any, x: Value, *, full: int) -> Gradients:
+    if isinstance(ys, Value):
+        dys, ys = [dys, None, None], b.many("Svd", x, full=0, outputs=3)
+    has_spare_vectors = full and x.shape[-2] != x.shape[-1]
+    if is_complex(x.dtype) or (has_spare_vectors and any(dys[1:])):
+        raise Unsupported("Svd has no gradient for complex matrices, or for the full vectors of oblong ones")
+    (values, u, v), (of_values, du, dv) = ys, dys
+    count, row = b.dim(values, -1), b.Unsqueeze(values, [-2])
+    u, v = b.narrow(u, -1, 0, count), b.narrow(v, -1, 0, count)
+    total = u * b.Unsqueeze(of_values or zeros_like(b, values), [-2]) @ transposed(b, v)
+    inverse_gaps = _safely_inverted(b, row * row - transposed(b, row * row))
+
+    def turned(own: Value, of_own: Value, other: Value) -> Value:
+        """How the vectors of one side turn among themselves, and out of the space that they span."""
+        overlap = transposed(b, own) @ of_own
+        within = own @ (inverse_gaps * (overlap - transposed(b, overlap)) * row)
+        return (within + (of_own - own @ overlap) * _safely_inverted(b, row)) @ transposed(b, other)
+
+    total = total if du is None else total + turned(u, du, v)
+    return total if dv is None else total + transposed(b, turned(v, dv, u))

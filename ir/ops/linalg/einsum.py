@@ -10,10 +10,12 @@ from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.registry import decomposition, infer
+from graphferry.ir.registry import declare, decomposition, infer
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
+declare(Trait.MODULAR, "Einsum")
 Labels = list[str]  # a letter for each axis; those under an ellipsis are numbered from its end
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 

@@ -4,7 +4,9 @@ import numpy as np
 
 from graphferry.ir import dims
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import INT64, Array
+from graphferry.ir.dtypes import INT64, Array, is_complex
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.ops.gradient_parts import mirrored, sum_to, transposed, zeros_like
 from graphferry.ir.ops.linalg.matrix_steps import (
     adjoint,
     column_at,
@@ -24,7 +26,7 @@ from graphferry.ir.ops.linalg.matrix_steps import (
     squared_magnitude,
 )
 from graphferry.ir.ops.nn.windows import Size, size_of
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import TensorType, broadcast_shapes
 from graphferry.ir.value import Value
 
@@ -147,3 +149,29 @@ def reflection(b: Builder, column: Value, k: Value) -> tuple[Value, Value]:
     image = b.cast(b.Where(real_head >= 0, -length, length), head.dtype)
     normal = b.Where(b.Equal(rows, k), 1, b.Where(is_clear, 0, below / (head - image)))
     return normal, b.Where(is_clear, 0, conjugate(b, (image - head) / image))
+
+
+@gradient("TriangularSolve")
+def triangular_solve_gradient(b: Builder, dy: Value, y: Value, x: Value, right: Value, *, lower: int) -> Gradients:
+    solved = b.TriangularSolve(transposed(b, x), dy, lower=not lower)
+    return [lambda: sum_to(b, b.Trilu(-solved @ transposed(b, y), upper=not lower), x), sum_to(b, solved, right)]
+
+
+@gradient("Cholesky")
+def cholesky_gradient(b: Builder, dy: Value, y: Value, x: Value) -> Gradients:
+    if is_complex(x.dtype):
+        return None
+    upper = transposed(b, y)
+    half = b.TriangularSolve(upper, mirrored(b, upper @ dy), lower=0)
+    return b.TriangularSolve(upper, transposed(b, half), lower=0) * 0.5
+
+
+@gradient("Qr")
+def qr_gradient(b: Builder, dys: list[Value | None], ys: list[Value], x: Value, *, full: int) -> Gradients:
+    (q, r), (rows, columns) = ys, x.shape[-2:]
+    is_tall = isinstance(rows, int) and isinstance(columns, int) and rows > columns
+    if is_complex(x.dtype) or not (rows == columns or (is_tall and not full)):
+        raise Unsupported("Qr has a gradient only for real matrices that are square, or tall with a reduced result")
+    dq, dr = (dy or zeros_like(b, y) for dy, y in zip(dys, ys, strict=True))
+    total = dq + q @ mirrored(b, r @ transposed(b, dr) - transposed(b, dq) @ q)
+    return transposed(b, b.TriangularSolve(r, transposed(b, total), lower=0))

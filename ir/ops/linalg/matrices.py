@@ -4,13 +4,18 @@ import numpy as np
 
 from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT64, INT64, Array
+from graphferry.ir.dtypes import FLOAT64, INT64, Array, is_complex
 from graphferry.ir.errors import ShapeMismatch
 from graphferry.ir.ops.arrays.padding import blank
-from graphferry.ir.ops.gradients.parts import sum_to, transposed
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
+from graphferry.ir.ops.gradient_parts import sum_to, transposed
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Shape, TensorType, broadcast_shapes
 from graphferry.ir.value import Value
+
+declare(Trait.MOVES_DATA, "Trilu")
+declare(Trait.LAYER, "Gemm", "MatMul")
+declare(Trait.MODULAR, "EyeLike", "MatMul")
 
 
 def product_shape(left: Shape, right: Shape) -> Shape:
@@ -126,3 +131,20 @@ def matmul_gradient(b: Builder, dy: Value, y: Value, left: Value, right: Value) 
         return b.Squeeze(total, [1]) if right.rank == 1 else total
 
     return [of_left, of_right]
+
+
+_MOST_COFACTOR_ROWS = 8  # their cost grows with the fifth power
+
+
+@gradient("Det")
+def determinant_gradient(b: Builder, dy: Value, y: Value, x: Value) -> Gradients:
+    if is_complex(x.dtype):
+        return None
+    if isinstance(size := x.shape[-1], int) and size <= _MOST_COFACTOR_ROWS:
+        # A cofactor is the determinant with one row replaced by a unit vector. This holds for singular matrices too.
+        unit = np.eye(size, dtype=x.dtype)
+        variants = b.Where(unit[:, None, :, None] > 0, unit[:, None, :], b.Unsqueeze(x, [-4, -3]))
+        return b.Unsqueeze(dy, [-2, -1]) * b.Det(variants)
+    square = b.reshape(x, [*b.dims(x)[:-1], b.dim(x, -2)])  # Qr's own gradient needs to know that
+    q, r = b.many("Qr", square, full=0, outputs=2)
+    return b.Unsqueeze(dy * y, [-2, -1]) * transposed(b, b.TriangularSolve(r, transposed(b, q), lower=0))

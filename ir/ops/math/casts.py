@@ -9,10 +9,14 @@ from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT8, Array, DType
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel, symbolic
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel, symbolic
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 
+declare(Trait.ELEMENTWISE, "Cast")
+declare(Trait.BOUND_TO_DTYPE, "BitCast", "Cast", "CastLike")
+declare(Trait.NO_GRADIENT, "BitCast")
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
 _SPECIAL_SPELLINGS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import COMPLEX64, COMPLEX128, FLOAT64, Array, DType
-from graphferry.ir.ops.gradients.parts import sum_to
+from graphferry.ir.ops.gradient_parts import sum_to
 from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
 from graphferry.ir.types import SequenceType, TensorType, Type, broadcast_shapes
 from graphferry.ir.value import Value

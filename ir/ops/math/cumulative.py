@@ -6,9 +6,13 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64, Array, lowest
-from graphferry.ir.registry import Gradients, gradient, infer, kernel
+from graphferry.ir.registry import Gradients, declare, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
+
+declare(Trait.ADDITIVE, "CumSum")
+declare(Trait.MODULAR, "CumProd", "CumSum")
 
 
 @infer("CumSum", "CumProd", "LogCumSumExp")

@@ -3,17 +3,26 @@
 import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, is_complex
+from graphferry.ir.ops.gradient_parts import ERF_SLOPE, slope, sum_to
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, broadcast_shapes
 from graphferry.ir.value import Value
 
+declare(Trait.MOVES_DATA, "Where")
+declare(Trait.ADDITIVE, "Add", "Neg", "Sub", "Sum")
+declare(Trait.MODULAR, "Add", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Equal", "Mul", "Neg", "Sub")
+declare(Trait.ORDERS, "Clip", "Max", "Min")
+declare(Trait.BOUND_TO_DTYPE, "BitShift")
+declare(Trait.NO_GRADIENT, "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
 # A minimax fit of erf(x) = tanh(x * P(x * x)) on [0, 4], highest power first; it is within float32's rounding.
 _ERF_POLYNOMIAL = (
     1.41897011e-07,
@@ -108,8 +117,10 @@ COMPARISONS: dict[str, Callable[[Array, Array], Any]] = {
     "Less": np.less,
     "LessOrEqual": np.less_equal,
 }
-# Each output element depends only on the input elements at its position.
 ELEMENTWISE = frozenset({*UNARY, *BINARY, *COMPARISONS, "BitShift", "Clip", "IsInf", "IsNaN", "Mean", "Mod", "Where"})
+declare(Trait.ELEMENTWISE, *ELEMENTWISE)
+declare(Trait.PIECEWISE_CONSTANT, *COMPARISONS, "Ceil", "Floor", "Round", "Sign", "IsInf", "IsNaN")
+declare(Trait.PIECEWISE_CONSTANT, "And", "Not", "Or", "Xor")
 
 
 def _applied(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
@@ -224,3 +235,113 @@ def expm1(b: Builder, x: Value) -> Value:
     """Near zero, tanh(x / 2) * (exp(x) + 1) avoids the cancellation."""
     power = b.Exp(x)
     return b.Where(b.Abs(x) < 0.5, b.Tanh(x * 0.5) * (power + 1), power - 1)
+
+
+gradient("Neg")(lambda b, dy, y, x: -dy)
+
+
+gradient("Log")(lambda b, dy, y, x: dy / x)
+
+
+gradient("Log1p")(lambda b, dy, y, x: dy / (x + 1))
+
+
+gradient("Sqrt")(lambda b, dy, y, x: dy * 0.5 / y)
+
+
+@gradient("Add", "Sum")
+def add_gradient(b: Builder, dy: Value, y: Value, *inputs: Value) -> Gradients:
+    return [partial(sum_to, b, dy, x) for x in inputs]
+
+
+@gradient("Sub")
+def subtract_gradient(b: Builder, dy: Value, y: Value, left: Value, right: Value) -> Gradients:
+    return [lambda: sum_to(b, dy, left), lambda: -sum_to(b, dy, right)]
+
+
+@gradient("Mul")
+def multiply_gradient(b: Builder, dy: Value, y: Value, left: Value, right: Value) -> Gradients:
+    return [lambda: sum_to(b, dy * right, left), lambda: sum_to(b, dy * left, right)]
+
+
+@gradient("Div")
+def divide_gradient(b: Builder, dy: Value, y: Value, top: Value, bottom: Value) -> Gradients:
+    return [lambda: sum_to(b, dy / bottom, top), lambda: -sum_to(b, dy * (y / bottom), bottom)]
+
+
+@gradient("Mod")
+def remainder_gradient(b: Builder, dy: Value, y: Value, top: Value, bottom: Value) -> Gradients:
+    return [lambda: sum_to(b, dy, top), lambda: sum_to(b, dy * b.Round((y - top) / bottom), bottom)]
+
+
+@gradient("Pow")
+def power_gradient(b: Builder, dy: Value, y: Value, base: Value, exponent: Value) -> Gradients:
+    def of_base() -> Value:
+        n = b.cast(exponent, base.dtype)
+        is_constant = b.Equal(n, 0) & b.Equal(base, 0) if n.tensor is None else b.Equal(n, 0)
+        return sum_to(b, dy * n * b.Pow(base, b.Where(is_constant, 1, n - 1)), base)
+
+    def of_exponent() -> Value:
+        has_logarithm = ~b.Equal(base, 0) if is_complex(base.dtype) else base > 0
+        return b.cast(sum_to(b, dy * y * b.Log(b.Where(has_logarithm, base, 1)), exponent), exponent.dtype)
+
+    return [of_base, of_exponent]
+
+
+@gradient("Max", "Min")
+def extreme_gradient(b: Builder, dy: Value, y: Value, *inputs: Value) -> Gradients:
+    """Of the inputs that tie, the first takes it."""
+    shares = []
+    for x in inputs[:-1]:
+        wins = b.Equal(x, y)
+        shares.append(b.Where(wins, dy, 0))
+        dy = b.Where(wins, 0, dy)
+    return [partial(sum_to, b, share, x) for share, x in zip([*shares, dy], inputs, strict=True)]
+
+
+@gradient("Where")
+def where_gradient(b: Builder, dy: Value, y: Value, condition: Value, then: Value, otherwise: Value) -> Gradients:
+    return [
+        None,
+        lambda: sum_to(b, b.Where(condition, dy, 0), then),
+        lambda: sum_to(b, b.Where(condition, 0, dy), otherwise),
+    ]
+
+
+@gradient("Clip")
+def clip_gradient(
+    b: Builder, dy: Value, y: Value, x: Value, low: Value | None = None, high: Value | None = None
+) -> Gradients:
+    """An element on a bound keeps its gradient, except between the constants 0 and 6: that is Relu6."""
+    if [bound and bound.constant() for bound in (low, high)] == [0, 6]:
+        return b.Where((y > 0) & (y < 6), dy, 0)
+    never = b.constant(False)
+    raised = x if low is None else b.Max(x, b.reshape(low, []))
+    is_above = never if high is None else raised > b.reshape(high, [])
+    is_below = never if low is None else (x < b.reshape(low, [])) & ~is_above
+
+    def of_bound(bound: Value | None, is_taken: Value) -> Value:
+        assert bound is not None
+        return b.reshape(b.ReduceSum(b.Where(is_taken, dy, 0)), b.Shape(bound))
+
+    return [b.Where(is_below | is_above, 0, dy), partial(of_bound, low, is_below), partial(of_bound, high, is_above)]
+
+
+slope("Abs", lambda b, x, y: b.Sign(x))
+slope("Acos", lambda b, x, y: -1 / b.Sqrt((1 - x) * (1 + x)))
+slope("Acosh", lambda b, x, y: 1 / b.Sinh(y))
+slope("Asin", lambda b, x, y: 1 / b.Sqrt((1 - x) * (1 + x)))
+slope("Asinh", lambda b, x, y: 1 / b.Cosh(y))
+slope("Atan", lambda b, x, y: 1 / (1 + x * x))
+slope("Atanh", lambda b, x, y: 1 / ((1 - x) * (1 + x)))
+slope("Cos", lambda b, x, y: -b.Sin(x))
+slope("Cosh", lambda b, x, y: b.Sinh(x))
+slope("Erf", lambda b, x, y: b.Exp(-(x * x)) * ERF_SLOPE)
+slope("Exp", lambda b, x, y: y)
+slope("Expm1", lambda b, x, y: b.Exp(x))
+slope("Reciprocal", lambda b, x, y: -(y * y))
+slope("Sigmoid", lambda b, x, y: y * (1 - y))
+slope("Sin", lambda b, x, y: b.Cos(x))
+slope("Sinh", lambda b, x, y: b.Cosh(x))
+slope("Tan", lambda b, x, y: 1 + y * y)
+slope("Tanh", lambda b, x, y: 1 - y * y)

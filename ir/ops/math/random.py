@@ -8,9 +8,14 @@ import numpy as np
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT32, Array
-from graphferry.ir.registry import OPS, decomposition, infer, kernel
+from graphferry.ir.registry import declare, decomposition, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Ints, TensorType
 from graphferry.ir.value import Value
+
+declare(Trait.IGNORES_ELEMENTS, "RandomNormalLike", "RandomUniformLike")
+declare(Trait.RANDOM, "Bernoulli", "Multinomial", "RandomNormal")
+declare(Trait.RANDOM, "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
 def generator(seed: float | None) -> "np.random.Generator | np.random.RandomState":  # quoted: it loads on first use
@@ -25,14 +30,14 @@ def sample_type(x: Value, *, dtype: int | None = None) -> TensorType:
     return TensorType(x.dtype if dtype is None else dtypes.from_onnx(dtype), x.maybe_shape)
 
 
-@kernel("RandomUniformLike", is_random=True)
+@kernel("RandomUniformLike", folds=False)
 def uniform(x: Array, *, low: float, high: float, dtype: int | None = None, seed: float | None = None) -> Array:
     target = x.dtype if dtype is None else dtypes.from_onnx(dtype)
     drawn = (low + (high - low) * generator(seed).random(x.shape)).astype(target)
     return np.where(drawn == target.type(high), target.type(low), drawn)  # rounding can reach the open end
 
 
-@kernel("RandomNormalLike", is_random=True)
+@kernel("RandomNormalLike", folds=False)
 def normal(x: Array, *, mean: float, scale: float, seed: float | None = None) -> Array:
     return mean + scale * generator(seed).standard_normal(x.shape)
 
@@ -62,7 +67,3 @@ def multinomial(b: Builder, logits: Value, *, dtype: int, sample_size: int, seed
     draws = b.RandomUniformLike(b.full([b.dim(logits, 0), sample_size, 1], 0, FLOAT64), seed=seed)
     is_reached = b.narrow(bounds, 2, 0, -1) <= draws * b.narrow(bounds, 2, -1)
     return b.cast(b.ReduceSum(b.cast(is_reached, INT32), [2], keepdims=0), dtypes.from_onnx(dtype))
-
-
-for _composite in ("RandomUniform", "RandomNormal", "Bernoulli", "Multinomial"):
-    OPS.entries[_composite].is_random = True

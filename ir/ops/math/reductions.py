@@ -10,11 +10,16 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT64, INT64, Array
 from graphferry.ir.ops.arrays.shapes import count_of, moves_elements
-from graphferry.ir.ops.gradients.parts import product_of_others
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
+from graphferry.ir.ops.gradient_parts import product_of_others
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, axis_in, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.ADDITIVE, "ReduceMean", "ReduceSum")
+declare(Trait.MODULAR, "ReduceProd", "ReduceSum")
+declare(Trait.ORDERS, "ArgMax", "ArgMin", "ReduceMax", "ReduceMin")
+declare(Trait.PIECEWISE_CONSTANT, "ArgMax", "ArgMin")
 Axes = tuple[int, ...]
 _MOST_PLAIN_ADDENDS = 2048
 
@@ -40,6 +45,7 @@ _PRIMITIVES: dict[str, Callable[[Array, Axes, bool], Array]] = {
     "ReduceMin": lambda x, axes, keepdims: x.min(axes, keepdims=keepdims, initial=dtypes.highest(x.dtype)),
 }
 REDUCTIONS = (*_PRIMITIVES, "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
+declare(Trait.REDUCES, *REDUCTIONS)
 
 
 def reduced_axes(x: Value, axes: Value | None, noop_with_empty_axes: int) -> list[int] | None:

@@ -11,10 +11,12 @@ from graphferry.ir.errors import InvalidModel
 from graphferry.ir.ops.arrays.padding import blank
 from graphferry.ir.ops.math.casts import cast
 from graphferry.ir.ops.ml.scores import chosen, words_or_ints
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import declare, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Ints, MapType, TensorType, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.NO_GRADIENT, "CastMap", "DictVectorizer", "ZipMap")
 _CAST_TARGETS = {"TO_FLOAT": FLOAT32, "TO_STRING": STRING, "TO_INT64": INT64}
 
 

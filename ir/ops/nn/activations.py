@@ -8,9 +8,14 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import Array, is_float
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.ops.math.widening import widened
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Type, axis_in, broadcast_shapes
 from graphferry.ir.value import Value
+
+declare(Trait.ELEMENTWISE, "Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu")
+declare(Trait.ELEMENTWISE, "Relu", "Selu", "Shrink", "Softplus", "Softsign", "Swish", "ThresholdedRelu")
+declare(Trait.PIECEWISE_CONSTANT, "Hardmax")
 
 
 @infer("Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "Shrink", "Softplus", "Softsign")

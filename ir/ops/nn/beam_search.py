@@ -11,10 +11,12 @@ import numpy as np
 
 from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import declare, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.NO_GRADIENT, "CtcBeamSearch")
 _NEVER = -math.inf
 
 

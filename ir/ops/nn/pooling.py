@@ -10,7 +10,7 @@ import numpy as np
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dtypes import INT64, Array, is_float, lowest
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.ops.gradients.parts import added_along, listed
+from graphferry.ir.ops.gradient_parts import added_along, listed
 from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.ops.nn.windows import (
     Size,
@@ -28,9 +28,12 @@ from graphferry.ir.ops.nn.windows import (
     trailing,
     windows_of,
 )
-from graphferry.ir.registry import Gradients, decomposition, gradient, infer, kernel
+from graphferry.ir.registry import Gradients, declare, decomposition, gradient, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Type, tensor_type
 from graphferry.ir.value import Value
+
+declare(Trait.ORDERS, "GlobalMaxPool", "MaxPool")
 
 
 @infer("MaxPool", "AveragePool", "LpPool")

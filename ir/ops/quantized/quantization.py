@@ -6,9 +6,14 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from graphferry.ir.errors import InvalidModel
-from graphferry.ir.registry import decomposition, infer
+from graphferry.ir.registry import declare, decomposition, infer
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, axis_in
 from graphferry.ir.value import Value
+
+declare(Trait.BOUND_TO_DTYPE, "ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger")
+declare(Trait.BOUND_TO_DTYPE, "QLinearConv", "QLinearMatMul", "QuantizeLinear")
+declare(Trait.NO_GRADIENT, "DynamicQuantizeLinear", "QuantizeLinear")
 
 
 def _is_single(parameter: Value) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT32, Array
 from graphferry.ir.ops.math.elementwise import arithmetic_type
-from graphferry.ir.registry import decomposition, infer
+from graphferry.ir.registry import declare, decomposition, infer
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 
 Formula = Callable[..., Value]
@@ -27,6 +28,7 @@ def special(name: str, *, is_stable: bool = False) -> Callable[[Formula], Formul
             dtype = FLOAT32 if is_stable and inputs[0].dtype != FLOAT64 else FLOAT64
             return b.cast(formula(b, *(b.cast(x, dtype) for x in inputs)), inputs[0].dtype)
 
+        declare(Trait.ELEMENTWISE, name)
         infer(name)(arithmetic_type)
         decomposition(name)(decompose)
         return formula

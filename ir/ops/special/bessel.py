@@ -8,6 +8,7 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import Array
+from graphferry.ir.ops.gradient_parts import safe_ratio, slope
 from graphferry.ir.ops.special.approximation import fitted, gauss_integral, polynomial, special
 from graphferry.ir.value import Value
 
@@ -96,3 +97,18 @@ def _register(order: int) -> None:
 
 _register(0)
 _register(1)
+
+
+# The decompositions are piecewise fits, whose own derivatives fail where the pieces meet.
+slope("BesselI0", lambda b, x, y: b.BesselI1(x))
+slope("BesselI0e", lambda b, x, y: b.BesselI1e(x) - b.Sign(x) * y)
+slope("BesselI1", lambda b, x, y: b.BesselI0(x) - safe_ratio(b, y, x, 0.5))
+slope("BesselI1e", lambda b, x, y: b.BesselI0e(x) - b.Sign(x) * y - safe_ratio(b, y, x, 0.5))
+slope("BesselJ0", lambda b, x, y: -b.BesselJ1(x))
+slope("BesselJ1", lambda b, x, y: b.BesselJ0(x) - safe_ratio(b, y, x, 0.5))
+slope("BesselK0", lambda b, x, y: -b.BesselK1(x))
+slope("BesselK0e", lambda b, x, y: y - b.BesselK1e(x))
+slope("BesselK1", lambda b, x, y: -b.BesselK0(x) - y / x)
+slope("BesselK1e", lambda b, x, y: y - y / x - b.BesselK0e(x))
+slope("BesselY0", lambda b, x, y: -b.BesselY1(x))
+slope("BesselY1", lambda b, x, y: b.BesselY0(x) - y / x)

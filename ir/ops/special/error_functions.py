@@ -7,8 +7,9 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import Array
+from graphferry.ir.ops.gradient_parts import ERF_SLOPE, safe_ratio, slope, sum_to
 from graphferry.ir.ops.special.approximation import fitted, gauss_integral, polynomial, series_sum, special
-from graphferry.ir.registry import kernel
+from graphferry.ir.registry import Gradients, gradient, kernel
 from graphferry.ir.value import Value
 
 _LAST_ERFC = 26.0  # float64 underflows soon after
@@ -125,3 +126,20 @@ def _fresnel(b: Builder, x: Value, is_sine: bool) -> Value:
 
 special("FresnelSin")(lambda b, x: _fresnel(b, x, is_sine=True))
 special("FresnelCos")(lambda b, x: _fresnel(b, x, is_sine=False))
+
+
+@gradient("Atan2")
+def atan2_gradient(b: Builder, dy: Value, y: Value, rise: Value, run: Value) -> Gradients:
+    scaled = dy / (rise * rise + run * run)
+    return [sum_to(b, scaled * run, rise), sum_to(b, -scaled * rise, run)]
+
+
+# The decompositions are piecewise fits, whose own derivatives fail where the pieces meet.
+slope("Dawsn", lambda b, x, y: 1 - 2 * x * y)
+slope("Erfc", lambda b, x, y: b.Exp(-(x * x)) * -ERF_SLOPE)
+slope("Erfinv", lambda b, x, y: b.Exp(y * y) / ERF_SLOPE)
+slope("Expint", lambda b, x, y: b.Exp(x) / x)
+slope("FresnelCos", lambda b, x, y: b.Cos(x * x * (math.pi / 2)))
+slope("FresnelSin", lambda b, x, y: b.Sin(x * x * (math.pi / 2)))
+slope("Ndtri", lambda b, x, y: b.Exp(y * y * 0.5) * math.sqrt(2 * math.pi))
+slope("Spence", lambda b, x, y: safe_ratio(b, b.Log(x), 1 - x, -1))

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from graphferry.ir.builder import Builder
+from graphferry.ir.ops.gradient_parts import slope, sum_to
 from graphferry.ir.ops.special.approximation import (
     broadcast,
     continued_fraction,
@@ -14,6 +15,7 @@ from graphferry.ir.ops.special.approximation import (
     series_sum,
     special,
 )
+from graphferry.ir.registry import Gradients, gradient
 from graphferry.ir.value import Value
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
@@ -126,3 +128,37 @@ def _incomplete_beta(b: Builder, p: Value, q: Value, x: Value) -> Value:
     log_beta = _log_gamma_of_positive(b, p) + _log_gamma_of_positive(b, q) - _log_gamma_of_positive(b, p + q)
     part = b.Exp(p * b.Log(x) + q * b.Log(1 - x) - log_beta) / p / continued_fraction(b, b.full_like(x, 1), parts)
     return b.Where(is_valid, b.Where(is_swapped, 1 - part, part), np.nan)
+
+
+@gradient("Polygamma")
+def polygamma_gradient(b: Builder, dy: Value, y: Value, n: Value, x: Value) -> Gradients:
+    return [None, sum_to(b, dy * b.Polygamma(n + 1, x), x)]
+
+
+@gradient("Zeta")
+def zeta_gradient(b: Builder, dy: Value, y: Value, s: Value, q: Value) -> Gradients:
+    return [None, sum_to(b, dy * -s * b.Zeta(s + 1, q), q)]
+
+
+def _log_of_power(b: Builder, x: Value, exponent: Value) -> Value:
+    return exponent * b.Log(b.Where(b.Equal(exponent, 0) & b.Equal(x, 0), 1, x))
+
+
+@gradient("Igamma")
+def lower_gamma_gradient(b: Builder, dy: Value, y: Value, a: Value, x: Value) -> Gradients:
+    return [None, sum_to(b, dy * b.Exp(_log_of_power(b, x, a - 1) - x - b.Lgamma(a)), x)]
+
+
+gradient("Igammac")(lambda b, dy, y, a, x: lower_gamma_gradient(b, -dy, y, a, x))
+
+
+@gradient("Betainc")
+def incomplete_beta_gradient(b: Builder, dy: Value, y: Value, p: Value, q: Value, x: Value) -> Gradients:
+    log_beta = b.Lgamma(p) + b.Lgamma(q) - b.Lgamma(p + q)
+    density = b.Exp(_log_of_power(b, x, p - 1) + _log_of_power(b, 1 - x, q - 1) - log_beta)
+    return [None, None, sum_to(b, dy * density, x)]
+
+
+# The decompositions are piecewise fits, whose own derivatives fail where the pieces meet.
+slope("Digamma", lambda b, x, y: b.Polygamma(b.constant(1, x.dtype), x))
+slope("Lgamma", lambda b, x, y: b.Digamma(x))

@@ -8,10 +8,12 @@ import numpy as np
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import FLOAT32, INT64, STRING, Array
 from graphferry.ir.ops.text.string_bytes import strings_of
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import declare, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.NO_GRADIENT, "ExampleFeature")
 _LISTS = {STRING: "bytes", FLOAT32: "float", INT64: "int64"}  # in the order of their field numbers
 
 

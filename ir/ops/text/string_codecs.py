@@ -16,10 +16,12 @@ from graphferry.ir.dtypes import FLOAT32, INT32, INT64, STRING, Array
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.ops.arrays.rows import chosen, kept_splits, places
 from graphferry.ir.ops.text.string_bytes import each_string, starts_character, to_bytes
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import declare, decomposition, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.NO_GRADIENT, "DecodeBase64", "DecodeWav", "EncodeBase64", "Printf", "Summarize")
 _CODECS = ("utf-8", "utf-16-be", "utf-16-le", "utf-32-be", "utf-32-le", "iso8859-1", "ascii")
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | str.maketrans(
     {"\n": "\\n", "\r": "\\r", "\t": "\\t", '"': '\\"', "'": "\\'", "\\": "\\\\"}

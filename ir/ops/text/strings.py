@@ -8,10 +8,12 @@ import numpy as np
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT64, STRING, Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.registry import infer, kernel
+from graphferry.ir.registry import declare, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Ints, TensorType, broadcast_shapes, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.NO_GRADIENT, "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer")
 _CASE_CHANGES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
 

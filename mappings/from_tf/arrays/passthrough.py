@@ -5,7 +5,7 @@ from typing import Any
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import DType, is_float
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.ops.gradients.parts import carries_gradient
+from graphferry.ir.ops.gradient_parts import carries_gradient
 from graphferry.ir.tensors import Repeated, Tensor
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf

@@ -1,13 +1,17 @@
-"""What gradient rules are made of."""
+"""What gradient rules are made of. Each rule stands beside its op; at a kink or a tie it is TensorFlow's."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64, DType, is_complex, is_float
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.registry import gradient
 from graphferry.ir.types import MapType, OptionalType, SequenceType, TensorType
 from graphferry.ir.value import Value
+
+ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
 
 def carries_gradient(x: Value) -> bool:
@@ -101,3 +105,18 @@ def product_of_others(b: Builder, x: Value, combine: Callable[[str, Callable[[Va
     # A lone zero stays a factor, so that the result can be differentiated with respect to it.
     vanishing = b.Where(b.Equal(zeros, 1), combine("add", if_zero) - if_zero(x), b.cast(b.Equal(zeros, 0), x.dtype))
     return combine("mul", unless_zero) / unless_zero(x) * vanishing
+
+
+def slope(op: str, derivative: Callable[[Builder, Value, Value], Value]) -> None:
+    """Register the gradient of an op of one input by its derivative, from the input and the output."""
+    gradient(op)(lambda b, dy, y, x: dy * derivative(b, x, y))
+
+
+def safe_ratio(b: Builder, top: Value, bottom: Value, limit: float) -> Value:
+    is_zero = b.Equal(bottom, 0)
+    return b.Where(is_zero, limit, top / b.Where(is_zero, 1, bottom))
+
+
+def mirrored(b: Builder, x: Value) -> Value:
+    """The symmetric matrix that has the lower triangle of `x`."""
+    return b.Trilu(x, upper=0) + transposed(b, b.Trilu(x, -1, upper=0))
