@@ -12,7 +12,7 @@ from graphferry.ir.graph import Graph
 class _LiteFormat(Format):
     name = "TFLite"
     suffix = ".tflite"
-    runtimes = ("tensorflow",)
+    runtimes = ("ai_edge_litert",)
 
     def recognise(self, file: OpenFile) -> Source | None:
         return Source(self, file.path) if file.peek(4, 4) == b"TFL3" else None
@@ -36,10 +36,11 @@ class _LiteFormat(Format):
     def loader(
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
     ) -> Loader:
-        from graphferry.executor.sessions import LiteSession
+        from graphferry.executor.lite_session import LiteSession
+        from graphferry.verification.running import lite_probe
 
         assert source.path is not None
-        return Loader(partial(LiteSession, source.path, device))
+        return Loader(partial(LiteSession, source.path, device, reading.signature), lite_probe)
 
 
 LITE = _LiteFormat()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphferry
-from graphferry.executor.sessions import LiteSession
+from graphferry.executor.lite_session import LiteSession
 from harness.rewrites import feeds_for, in_onnxruntime, model_of
 from harness.to_tensorflow import assert_close, export
 

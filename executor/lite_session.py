@@ -1,0 +1,93 @@
+"""A TensorFlow Lite file in LiteRT, which is imported only when a session is opened."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphferry.executor.devices import CPU, choose
+from graphferry.formats.lite.names import default_first, distinct_names, in_order
+from graphferry.ir import dtypes
+from graphferry.ir.dtypes import Array
+
+
+class LiteSession:
+    """Runs as an app does by default: on XNNPACK, and on the builtin kernels for what that leaves.
+
+    A name is a key of the signature, or in a file without one a tensor's name.
+    """
+
+    def __init__(
+        self,
+        model: Path | bytes,
+        device: str | None = None,
+        signature: str | None = None,
+        *,
+        keeps_tensors: bool = False,
+        uses_xnnpack: bool = True,
+    ) -> None:
+        """With `keeps_tensors`, every tensor can still be read after a run."""
+        import ai_edge_litert
+
+        choose(device or CPU, [CPU], "LiteRT")
+        self.runtime = f"LiteRT {ai_edge_litert.__version__}"
+        self.model, self.keeps_tensors, self.uses_xnnpack = model, keeps_tensors, uses_xnnpack
+        self._load()
+        native, signatures = self.native, self.native.GetSignatureDefs()
+        self.signature = signature or next(iter(default_first(signatures)), None)
+        self.subgraph = 0 if self.signature is None else native.GetSubgraphIndexFromSignature(self.signature)
+        count = native.NumTensors(self.subgraph)
+        names = distinct_names([native.TensorName(index, self.subgraph) for index in range(count)])
+        self.tensors = {name: index for index, name in enumerate(names)}
+        sides = {"inputs": native.InputIndices().tolist(), "outputs": native.OutputIndices().tolist()}
+        self.feeds, self.fetches = (
+            {names[index]: index for index in order}
+            if self.signature is None
+            else in_order(signatures[self.signature][side], () if self.subgraph else order)
+            for side, order in sides.items()
+        )
+        self.inputs, self.outputs = list(self.feeds), list(self.fetches)
+
+    def _load(self) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        kernels = OpResolverType.AUTO if self.uses_xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        with warnings.catch_warnings(action="ignore"):  # that keeping tensors takes memory
+            self._interpreter = Interpreter(
+                **{"model_content" if isinstance(self.model, bytes) else "model_path": self.model},
+                experimental_op_resolver_type=kernels,
+                experimental_preserve_all_tensors=self.keeps_tensors,
+            )
+        # The public methods reach only the first subgraph, and a signature's runner cannot pass an empty tensor.
+        self.native, self._is_fresh = self._interpreter._interpreter, True
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        self.invoke(feeds)
+        return [self.read(self.fetches[name]) for name in outputs]
+
+    def invoke(self, feeds: Mapping[str, Any]) -> None:
+        """As the model's first call: variables, and the state of fused recurrent ops, would last into the next."""
+        if not self._is_fresh:
+            self._load()
+        self._is_fresh = False
+        arrays = {self.feeds[name]: np.asarray(feed) for name, feed in feeds.items()}
+        for index, array in arrays.items():
+            self.native.ResizeInputTensor(index, np.array(array.shape, np.int32), False, self.subgraph)
+        self.native.AllocateTensors(self.subgraph)
+        for index, array in arrays.items():
+            if array.dtype == dtypes.STRING:
+                words = np.array([dtypes.encode(word) for word in array.flat], object)
+                self.native.SetTensor(index, words.reshape(array.shape), self.subgraph)
+            elif array.size:
+                self.native.SetTensor(index, array, self.subgraph)
+        self.native.Invoke(self.subgraph)
+
+    def read(self, index: int) -> Array:
+        shape = self.native.TensorSize(index, self.subgraph)
+        if shape.all():
+            array = np.asarray(self.native.GetTensor(index, self.subgraph))
+        else:
+            array = np.empty(shape, self.native.TensorType(index, self.subgraph))
+        return dtypes.as_strings(array) if array.dtype.kind in "OS" else array
