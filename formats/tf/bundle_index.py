@@ -8,11 +8,13 @@ from google.protobuf.message import DecodeError
 from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile
 from graphferry.formats.wire import read_varint
 from graphferry.ir.dtypes import Array
-from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.errors import InvalidModel
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER_SIZE = 48
 _MOST_KEY_GROWTH = 64  # keys share prefixes, but TensorFlow spells every 16th one out
+_SNAPPY = 1
+_MOST_SNAPPY_GROWTH = 22  # three bytes copy 64 at most
 _TRAILER_SIZE = 5  # a compression code and a checksum
 
 
@@ -53,8 +55,8 @@ def _block(file: OpenFile, offset: int, size: int) -> Iterator[tuple[bytes, byte
     data = file.read(offset, size + _TRAILER_SIZE)
     if masked_crc(data[:-4]) != int.from_bytes(data[-4:], "little"):
         raise InvalidModel("checksum mismatch in the checkpoint's index", remedy=DOWNLOAD_AGAIN, file=file.path)
-    if data[size]:
-        raise Unsupported("the checkpoint's index is compressed", remedy="Save it again.", file=file.path)
+    data = _decompressed(data[:size], data[size])
+    size = len(data)
     restarts = int.from_bytes(data[size - 4 : size], "little")
     end = size - 4 * (restarts + 1)
     key, position, allowance = b"", 0, _MOST_KEY_GROWTH * size
@@ -69,6 +71,19 @@ def _block(file: OpenFile, offset: int, size: int) -> Iterator[tuple[bytes, byte
         key = key[:shared] + data[position:value_start]
         position = value_start + value_size
         yield key, data[value_start:position]
+
+
+def _decompressed(block: bytes, compression: int) -> bytes:
+    if not compression:
+        return block
+    import cramjam
+
+    if compression != _SNAPPY or read_varint(block, 0)[0] > _MOST_SNAPPY_GROWTH * len(block):
+        raise DecodeError
+    try:
+        return bytes(cramjam.snappy.decompress_raw(block))
+    except cramjam.DecompressionError:
+        raise DecodeError from None
 
 
 def slice_key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:

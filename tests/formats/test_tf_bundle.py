@@ -1,9 +1,10 @@
+import cramjam
 import numpy as np
 import pytest
 
 from graphferry.formats.tf.bundle import Bundle
 from graphferry.formats.tf.bundle_index import FOOTER_SIZE, MAGIC, masked_crc
-from graphferry.formats.wire import varint
+from graphferry.formats.wire import read_varint, varint
 from graphferry.ir.errors import InvalidModel
 from harness.tensorflow import tf
 
@@ -80,3 +81,27 @@ def test_shared_prefixes_cannot_inflate_the_index(tmp_path):
     Bundle(write(15))
     with pytest.raises(InvalidModel, match="damaged"):
         Bundle(write(1000))
+
+
+def test_an_index_compressed_with_snappy(tmp_path):
+    """Google's own builds of TensorFlow write these."""
+    prefix = save(tmp_path / "c", [(f"dense_{index}/kernel", "", np.float32([index, 2])) for index in range(9)])
+    plain = (path := tmp_path / "c.index").read_bytes()
+    size = read_varint(plain[-FOOTER_SIZE:], 0)[0] - 5  # the meta index follows the one block of data
+
+    def block(data, compression):
+        return (data := data + bytes([compression])) + masked_crc(data).to_bytes(4, "little")
+
+    def write(packed):
+        handle, restarts = varint(0) + varint(len(packed)), bytes(4) + b"\1\0\0\0"
+        blocks = [block(packed, 1), block(restarts, 0), block(bytes([0, 1, len(handle)]) + b"z" + handle + restarts, 0)]
+        handles = [len(blocks[0]), len(restarts), len(blocks[0] + blocks[1]), len(blocks[2]) - 5]
+        path.write_bytes(b"".join(blocks) + b"".join(map(varint, handles)).ljust(FOOTER_SIZE - 8, b"\0") + MAGIC)
+
+    write(packed := bytes(cramjam.snappy.compress_raw(plain[:size])))
+    expected = tf.train.load_variable(str(prefix), "dense_7/kernel")
+    assert Bundle(prefix).tensor("dense_7/kernel").numpy().tolist() == expected.tolist() == [7, 2]
+    for damaged in (packed[:-3], varint(2**32 - 1) + packed):
+        write(damaged)
+        with pytest.raises(InvalidModel, match="damaged"):
+            Bundle(prefix)
