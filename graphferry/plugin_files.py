@@ -9,12 +9,15 @@ from pathlib import Path
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.plugin_loading import blamed
 
+LOADED: list[str] = []  # Keras loads them again, for their custom layers
+
 
 def load_plugins(names: Iterable[str]) -> None:
     """Each is the path of a Python file, or the name of a module."""
     for name in names:
         with blamed(f"the plug-in {name!r} cannot be loaded"):
             _load_file(Path(name)) if is_file(name) else importlib.import_module(name)
+        LOADED.append(name)
 
 
 def is_file(name: str) -> bool:

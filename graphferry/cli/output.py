@@ -49,7 +49,7 @@ def command(function: Callable[..., None]) -> click.Command:
             sys.exit(FAILED)
 
     flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-    help = "Load ops or backends from this Python file or module. Repeat for more."
+    help = "Load ops, backends or Keras layers from this Python file or module. Repeat for more."
     plugin = click.option("--plugin", "plugins", metavar="FILE", multiple=True, help=help)
     return click.command()(flag(plugin(guarded)))
 

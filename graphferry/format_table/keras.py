@@ -18,17 +18,21 @@ class _TracedFormat(Format):
     @contextmanager
     def opened(self, source: Source) -> Iterator[Source]:
         """Weights that were imported outlive the scratch files."""
-        from graphferry.importer.tf.through_tensorflow import save_model
+        from graphferry.importer.tf.through_tensorflow import save_function, save_keras
+        from graphferry.plugin_files import LOADED
 
         with tempfile.TemporaryDirectory(prefix="graphferry-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch, "saved_model")
-            save_model(source, folder, is_function=self is FUNCTION)
+            if self is FUNCTION:
+                save_function(source.live, folder)
+            else:
+                save_keras(source, folder, trusted=False, plugins=LOADED)
             yield Source(SAVED_MODEL, folder / "saved_model.pb")
 
 
 class _KerasFormat(_TracedFormat):
     name = "Keras"
-    file_suffixes = (".keras", ".h5")
+    file_suffixes = (".keras", ".h5", ".hdf5")
     classes = ("keras.Model", "tf_keras.Model")
 
     def recognise(self, file: OpenFile) -> Source | None:
