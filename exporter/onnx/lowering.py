@@ -1,49 +1,19 @@
-"""Rewrites a graph until one opset can hold it."""
+"""Rewrites a graph until an ONNX target takes it."""
 
-import functools
 from collections.abc import Iterable
 
-from graphferry.exporter.onnx.casting import cast_around
-from graphferry.exporter.onnx.dialect import Dialect
-from graphferry.exporter.onnx.runtime_faults import GUARDS
-from graphferry.exporter.onnx.substitutes import SUBSTITUTES
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.passes import legalize
 from graphferry.ir.passes.duplicates import merge_duplicates
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.legalize import Blockers
-from graphferry.ir.passes.rewriter import Replacement, apply
+from graphferry.ir.passes.rewriter import apply
 from graphferry.ir.target import Target
 from graphferry.ir.types import OptionalType
-from graphferry.mappings.onnx_versions.downgrades import DOWNGRADES
-from graphferry.mappings.onnx_versions.forms import form_at
-
-# Decomposed, these are many times slower, so they are rather computed in float32 than in float64.
-_COSTLY = frozenset({"Conv", "ConvTranspose", "DeformConv"})
 
 
-def target_of(dialect: Dialect) -> Target:
-    def downgrade(b: Builder, node: Node) -> Replacement:
-        return DOWNGRADES(b, node) if form_at(node, dialect.opset) is None else None
-
-    def cast_exactly(b: Builder, node: Node) -> Replacement:
-        return cast_around(b, node, dialect, may_round=node.op in _COSTLY)
-
-    def substitute(b: Builder, node: Node) -> Replacement:
-        return SUBSTITUTES(b, node) if form_at(node, dialect.opset) else None
-
-    return Target(
-        f"opset {dialect.opset}",
-        dialect.supports,
-        rewrites=(downgrade, cast_exactly, substitute),
-        last_resorts=(functools.partial(cast_around, dialect=dialect, may_round=True),),
-        guards=GUARDS if dialect.heeds_runtime else None,
-    )
-
-
-def lower(graph: Graph, dialect: Dialect, *, tidies: bool) -> Blockers:
-    target = target_of(dialect)
+def lower(graph: Graph, target: Target, *, tidies: bool) -> Blockers:
     nodes = list(graph.walk())  # walking a large graph takes long, and most need no change
     # What an ONNX source says as it stands keeps its speed, and the behaviour that its author saw.
     trusted = set(nodes) if "onnx" in graph.metadata else set()

@@ -3,39 +3,62 @@
 from collections.abc import Callable, Iterable
 
 from graphferry.exporter.onnx import kernels
-from graphferry.exporter.onnx.dialect import Dialect, op_names
 from graphferry.exporter.onnx.lowering import lower
+from graphferry.exporter.onnx.onnx_runtime import ONNX_RUNTIME
+from graphferry.exporter.onnx.targets import OLDEST_OPSET, target_of
 from graphferry.ir import dtypes
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph, Node, blocker_of
 from graphferry.ir.passes.legalize import Blockers
 from graphferry.ir.schemas import OPSET
+from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
 
-OLDEST_OPSET, DEFAULT_OPSET = 13, 18
+DEFAULT_OPSET = 18
 _DEFAULTS = range(DEFAULT_OPSET, kernels.NEWEST_RUNTIME_OPSET + 1)
 # Runtimes have much faster kernels for these than for their parts. Other ops raise the opset only where they must.
-_WORTH_A_NEWER_OPSET = op_names(
-    "AffineGrid Attention AveragePool Cast DFT DeformConv DequantizeLinear Gelu GridSample GroupNormalization Pad"
-    " QLinearMatMul QuantizeLinear Resize RMSNormalization RotaryEmbedding TensorScatter"
+_WORTH_A_NEWER_OPSET = frozenset(
+    [
+        "AffineGrid",
+        "Attention",
+        "AveragePool",
+        "Cast",
+        "DFT",
+        "DeformConv",
+        "DequantizeLinear",
+        "Gelu",
+        "GridSample",
+        "GroupNormalization",
+        "Pad",
+        "QLinearMatMul",
+        "QuantizeLinear",
+        "Resize",
+        "RMSNormalization",
+        "RotaryEmbedding",
+        "TensorScatter",
+    ]
 )
 # These decompose into hundreds of nodes, StringConcat among them. Knowing that spares a failed attempt.
 _NEEDED_BY_PARTS = {"JoinRows": 20, "StringBytes": 20}
 
 
-def lower_to_opset(prepare: Callable[[], Graph], pinned: int | None, *, tidies: bool) -> tuple[Graph, Dialect]:
+def lower_to_opset(prepare: Callable[[], Graph], pinned: int | None, *, tidies: bool) -> tuple[Graph, int]:
     """`prepare` makes a graph to work on; it is called again if the first choice of opset fails."""
     graph = prepare()
     opset, tried = pinned or _preferred(graph), set()
     while True:
         tried.add(opset)
-        blockers = lower(graph, Dialect.of(opset), tidies=tidies)
+        blockers = lower(graph, _target(opset), tidies=tidies)
         if not blockers:
-            return graph, Dialect.of(opset)
+            return graph, opset
         untried = [] if pinned else [other for other in _opsets_for(blockers, _DEFAULTS) if other not in tried]
         if not untried:
             raise _refusal(blockers, opset, is_pinned=pinned is not None)
         graph, opset = prepare(), untried[0]
+
+
+def _target(opset: int) -> Target:
+    return target_of(opset, ONNX_RUNTIME if opset in ONNX_RUNTIME.opsets else None)
 
 
 def _preferred(graph: Graph) -> int:
@@ -43,7 +66,7 @@ def _preferred(graph: Graph) -> int:
     for node in graph.walk():
         opset = max(opset, _NEEDED_BY_PARTS.get(node.op, opset))
         if node.op in _WORTH_A_NEWER_OPSET:
-            opset = next((x for x in _DEFAULTS if x >= opset and Dialect.of(x).supports(node)), opset)
+            opset = next((x for x in _DEFAULTS if x >= opset and _target(x).supports(node)), opset)
     return opset
 
 
@@ -51,7 +74,7 @@ def _opsets_for(nodes: Iterable[Node], candidates: Iterable[int]) -> list[int]:
     """Those in which each of `nodes` can be written, as it is or rewritten."""
     samples = {(node.op, *(value and kernels.spell(value.type) for value in node.inputs)): node for node in nodes}
     return [
-        x for x in candidates if not any(lower(_alone(node), Dialect.of(x), tidies=False) for node in samples.values())
+        x for x in candidates if not any(lower(_alone(node), _target(x), tidies=False) for node in samples.values())
     ]
 
 

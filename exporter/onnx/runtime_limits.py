@@ -1,23 +1,23 @@
 """Nodes that ONNX allows, and that the kernels which ONNX Runtime lists for them reject or miscompute."""
 
-from collections.abc import Callable
+import ml_dtypes
+import numpy as np
 
 from graphferry.ir import dims
+from graphferry.ir.dtypes import BOOL, FLOAT64, INT32, INT64, UINT64
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.nn.windows import windows_of
+from graphferry.ir.target import Limits
 
-Limit = Callable[[Node], bool]
-_LIMITS: dict[str, list[Limit]] = {}
-
-
-_HALVES = ("tensor(float16)", "tensor(bfloat16)")
-_FAILING_TYPES = {
-    "Einsum": ("tensor(int32)", "tensor(int64)"),  # summed as floats
-    "GRU": ("tensor(double)",),
-    "LSTM": ("tensor(double)",),
-    "MatMul": ("tensor(uint32)", "tensor(uint64)"),  # when empty
-    "ReduceMax": ("tensor(bool)",),  # when empty
-    "ReduceMin": ("tensor(bool)",),
+LIMITS = Limits()
+_HALVES = (np.float16, ml_dtypes.bfloat16)
+_FAILING_DTYPES = {  # of the first input
+    "Einsum": (INT32, INT64),  # summed as floats
+    "GRU": (FLOAT64,),
+    "LSTM": (FLOAT64,),
+    "MatMul": (np.uint32, UINT64),  # when empty
+    "ReduceMax": (BOOL,),  # when empty
+    "ReduceMin": (BOOL,),
     "Sign": _HALVES,  # NaN gives 0
     "Softplus": _HALVES,  # expanded into log(1 + exp(x)), which overflows
 }
@@ -28,42 +28,32 @@ _INTERPOLATED = {
 }
 
 
-def failing_types(node: Node) -> tuple[str, ...]:
-    """Of the node's first input."""
-    if node.op in ("ScatterElements", "ScatterND") and node.attrs["reduction"] != "none":
-        return (*_HALVES, "tensor(bool)")
-    return _FAILING_TYPES.get(node.op, ())
+@LIMITS.on(*_FAILING_DTYPES)
+def failing_dtype(node: Node) -> bool:
+    return node.input(0).dtype in _FAILING_DTYPES[node.op]
 
 
-def exceeds_kernel(node: Node) -> bool:
-    return node.op in _LIMITS and any(limit(node) for limit in _LIMITS[node.op])
+@LIMITS.on("ScatterElements", "ScatterND")
+def reduction_of_narrow_dtype(node: Node) -> bool:
+    return node.attrs["reduction"] != "none" and node.input(0).dtype in (*_HALVES, BOOL)
 
 
-def _limit(*ops: str) -> Callable[[Limit], Limit]:
-    def decorate(limit: Limit) -> Limit:
-        for op in ops:
-            _LIMITS.setdefault(op, []).append(limit)
-        return limit
-
-    return decorate
-
-
-@_limit("LSTM", "GRU", "RNN")
+@LIMITS.on("LSTM", "GRU", "RNN")
 def batch_first(node: Node) -> bool:
     return bool(node.attrs["layout"])
 
 
-@_limit("AveragePool", "LpPool", "MaxPool", "MaxUnpool")
+@LIMITS.on("AveragePool", "LpPool", "MaxPool", "MaxUnpool")
 def more_than_three_axes(node: Node) -> bool:
     return len(node.attrs["kernel_shape"]) > 3
 
 
-@_limit("AveragePool", "LpPool", "MaxPool")
+@LIMITS.on("AveragePool", "LpPool", "MaxPool")
 def padding_as_wide_as_window(node: Node) -> bool:
     return any(max(window.before, window.after) >= window.size for window in windows_of(node.attrs))
 
 
-@_limit("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv")
+@LIMITS.on("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv")
 def same_padding_with_gaps(node: Node) -> bool:
     """Dilation is left out of the sum, and padding that comes out negative shifts the windows."""
     if not node.attrs["auto_pad"].startswith("SAME"):
@@ -76,13 +66,13 @@ def same_padding_with_gaps(node: Node) -> bool:
     return any(isinstance(size, int) and stride > size + slack for stride, size in pairs)
 
 
-@_limit("AveragePool")
+@LIMITS.on("AveragePool")
 def counted_overhang(node: Node) -> bool:
     is_dilated = any(step > 1 for step in node.attrs.get("dilations", ()))
     return bool(is_dilated and node.attrs["ceil_mode"] and node.attrs["count_include_pad"])
 
 
-@_limit("Attention")
+@LIMITS.on("Attention")
 def scores_or_short_mask(node: Node) -> bool:
     """Masked scores come out finite, and a mask must cover every key."""
     mask, past = node.optional_input(3), node.optional_input(4)
@@ -96,43 +86,43 @@ def scores_or_short_mask(node: Node) -> bool:
     )
 
 
-@_limit("ConvInteger")
+@LIMITS.on("ConvInteger")
 def zero_point_by_channel(node: Node) -> bool:
     zero = node.optional_input(3)
     return zero is not None and zero.maybe_shape not in ((), (1,))
 
 
-@_limit("MeanVarianceNormalization")
+@LIMITS.on("MeanVarianceNormalization")
 def always(node: Node) -> bool:
     """It leaves out the epsilon, and the checker cannot expand it."""
     return True
 
 
-@_limit("Col2Im")
+@LIMITS.on("Col2Im")
 def other_than_two_axes(node: Node) -> bool:
     return node.input(1).maybe_shape != (2,)
 
 
-@_limit("ConvTranspose")
+@LIMITS.on("ConvTranspose")
 def same_size_and_output_padding(node: Node) -> bool:
     """Shape inference adds the padding to the size, and the kernel does not."""
     return node.attrs["auto_pad"].startswith("SAME") and any(node.attrs.get("output_padding", ()))
 
 
-@_limit("Einsum")
+@LIMITS.on("Einsum")
 def implicit_capitals(node: Node) -> bool:
     equation = node.attrs["equation"]
     return "->" not in equation and equation != equation.lower()
 
 
-@_limit("LRN")
+@LIMITS.on("LRN")
 def other_than_images_and_odd_windows(node: Node) -> bool:
     shape = node.input(0).maybe_shape
     is_positive = node.attrs["alpha"] > 0 and node.attrs["beta"] > 0
     return not is_positive or node.attrs["size"] % 2 == 0 or (shape is not None and len(shape) != 4)
 
 
-@_limit("Pad")
+@LIMITS.on("Pad")
 def reflection_past_the_far_edge(node: Node) -> bool:
     shape, pads, given = node.input(0).maybe_shape, node.input(1).ints(), node.optional_input(3)
     if node.attrs["mode"] != "reflect" or shape is None or pads is None:
@@ -142,7 +132,7 @@ def reflection_past_the_far_edge(node: Node) -> bool:
     return any(isinstance(size := shape[axis], int) and amount > 0 and amount >= size for axis, amount in pairs)
 
 
-@_limit("Resize")
+@LIMITS.on("Resize")
 def interpolation_along_other_axes(node: Node) -> bool:
     before, after, mode = node.input(0).maybe_shape, node.output.maybe_shape, node.attrs["mode"]
     if mode == "nearest" or before is None or after is None:
@@ -151,28 +141,28 @@ def interpolation_along_other_axes(node: Node) -> bool:
     return not any(changed <= axes for axes in _INTERPOLATED[mode].get(len(before), ()))
 
 
-@_limit("Resize")
+@LIMITS.on("Resize")
 def antialiased_nearest(node: Node) -> bool:
     return node.attrs["mode"] == "nearest" and bool(node.attrs["antialias"])
 
 
-@_limit("Pad")
+@LIMITS.on("Pad")
 def scalar(node: Node) -> bool:
     return node.input(0).maybe_shape == ()
 
 
-@_limit("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
+@LIMITS.on("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
 def no_spatial_axis(node: Node) -> bool:
     shape = node.input(0).maybe_shape
     return shape is not None and len(shape) < 3
 
 
-@_limit("Attention")
+@LIMITS.on("Attention")
 def past_without_present(node: Node) -> bool:
     return node.optional_input(4) is not None and len(node.outputs) < 3
 
 
-@_limit("DFT")
+@LIMITS.on("DFT")
 def inverse_to_real_numbers(node: Node) -> bool:
     """It writes out of bounds."""
     return bool(node.attrs["inverse"] and node.attrs["onesided"])

@@ -1,15 +1,13 @@
-"""Stand-ins for nodes that ONNX Runtime cannot run, where no cast helps and a decomposition is slow or missing."""
+"""Stand-ins for nodes that an opset has and a target cannot run, where casts and decompositions do not serve."""
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from graphferry.exporter.onnx.exact_integers import power_by_squaring
-from graphferry.exporter.onnx.runtime_limits import inverse_to_real_numbers, past_without_present
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, UINT64
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, UINT64
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.nn.windows import explicit_pads, pad_spatially, sizes_of, windows_of
 from graphferry.ir.passes.rewriter import Replacement, Rules
@@ -51,20 +49,6 @@ def range_of_steps(b: Builder, node: Node) -> Replacement:
     return start + step * b.cast(b.arange(b.Where(stop > start, (stop - start - 1) / step + 1, 0)), UINT64)
 
 
-@SUBSTITUTES.rule("RandomUniformLike")
-def uniform_from_coin_flips(b: Builder, node: Node) -> Replacement:
-    """From opset 22 on, Dropout is ONNX Runtime's only source of chance."""
-    dtype, seed = node.output.dtype, node.attrs.get("seed")
-    wide = FLOAT64 if dtype == FLOAT64 else FLOAT32
-    digits = ml_dtypes.finfo(dtype).nmant + 1
-    ones = b.full([b.Size(node.input(0)), digits], 1, wide)
-    whole_seed = None if seed is None else int(np.float32(seed).view(np.uint32))
-    _, bits = b.many("Dropout", ones, b.constant(0.5), b.constant(True), seed=whole_seed, outputs=2)
-    unit = b.reshape(b.cast(bits, wide) @ 0.5 ** np.arange(1, digits + 1), b.Shape(node.input(0)))
-    low, high = node.attrs["low"], node.attrs["high"]
-    return b.cast(unit if (low, high) == (0, 1) else unit * (high - low) + low, dtype)
-
-
 @SUBSTITUTES.rule("RandomNormalLike")
 def normal_by_box_muller(b: Builder, node: Node) -> Value:
     dtype = node.output.dtype
@@ -100,23 +84,3 @@ def same_as_explicit_padding(b: Builder, node: Node) -> Replacement:
         return None
     padded = pad_spatially(b, x, pairs, -np.inf if node.op == "MaxPool" else 0)
     return b.emit(node.op, [padded, *node.inputs[1:]], attrs)
-
-
-@SUBSTITUTES.rule("Attention")
-def attention_with_present(b: Builder, node: Node) -> Replacement:
-    return b.emit(node.op, node.inputs, node.attrs, 3)[: len(node.outputs)] if past_without_present(node) else None
-
-
-@SUBSTITUTES.rule("DFT")
-def real_part_of_full_inverse(b: Builder, node: Node) -> Replacement:
-    if not inverse_to_real_numbers(node):
-        return None
-    x, given, chosen = node.input(0), node.optional_input(1), node.optional_input(2)
-    axis = b.Mod(b.constant(-2) if chosen is None else chosen, b.rank(x))
-    size = b.Gather(b.Shape(x), axis)
-    length = 2 * (size - 1) if given is None else b.cast(given, INT64)
-    count = b.Min(size, length / 2 + 1)
-    # Each bin stands for its mirror image too, but for the two that are their own.
-    copies = b.cast(b.Mod(2 * b.arange(count), length) > 0, x.dtype) + 1
-    bins = b.Slice(x, [0], [count], [axis]) * b.reshape(copies, [count, b.full([b.rank(x) - 1 - axis], 1, INT64)])
-    return b.narrow(b.DFT(bins, length, chosen, inverse=1), -1, 0, 1)

@@ -26,7 +26,14 @@ class Rules:
     def __init__(self, name: str) -> None:
         self.name = name
         self._rules: list[tuple[Sequence[str | Trait], Rewrite]] = []
+        self._parts: Sequence[Rules] = ()
         self._by_op: dict[str, list[Rewrite]] = {}  # filled as ops are met, so that no op's module is loaded for this
+
+    @staticmethod
+    def joined(*sets: Rules) -> Rules:
+        together = Rules(" + ".join(rules.name for rules in sets))
+        together._parts = sets
+        return together
 
     def rule(self, *ops: str | Trait) -> Callable[[F], F]:
         """For the ops of these names, and for those that have one of these traits."""
@@ -43,7 +50,8 @@ class Rules:
 
     def _named(self, op: str) -> list[Rewrite]:
         if op not in self._by_op:
-            self._by_op[op] = [function for keys, function in self._rules if matches(op, keys)]
+            own = [function for keys, function in self._rules if matches(op, keys)]
+            self._by_op[op] = own + [function for rules in self._parts for function in rules._for_op(op)]
         return self._by_op[op]
 
     def _for_op(self, op: str) -> list[Rewrite]:
@@ -64,19 +72,10 @@ class Rules:
         return None
 
 
-class _Together(Rules):
-    def __init__(self, sets: Sequence[Rules]) -> None:
-        self._sets, self._by_op = sets, {}
-
-    def _for_op(self, op: str) -> list[Rewrite]:
-        if op not in self._by_op:
-            self._by_op[op] = [function for rules in self._sets for function in rules._for_op(op)]
-        return self._by_op[op]
-
-
 def apply(graph: Graph, *sets: Rules) -> None:
     """Rewrite with several sets at once, so that each sees what the others leave."""
-    rewrite(graph, " + ".join(rules.name for rules in sets), _Together(sets))
+    together = Rules.joined(*sets)
+    rewrite(graph, together.name, together)
 
 
 def rewrite(graph: Graph, name: str, rule: Rewrite) -> None:

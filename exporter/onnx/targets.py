@@ -1,0 +1,61 @@
+"""An opset as a `Target`, and what a runtime adds to that."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from graphferry.exporter.onnx.bindings import Binding, binding_of, is_allowed
+from graphferry.exporter.onnx.casting import cast_around
+from graphferry.exporter.onnx.custom import is_custom
+from graphferry.exporter.onnx.extensions import EXTENSION_OPS
+from graphferry.exporter.onnx.substitutes import SUBSTITUTES
+from graphferry.ir.builder import Builder
+from graphferry.ir.graph import Node
+from graphferry.ir.passes.rewriter import Replacement
+from graphferry.ir.schemas import Schema
+from graphferry.ir.target import Target
+from graphferry.mappings.onnx_versions.downgrades import DOWNGRADES
+from graphferry.mappings.onnx_versions.forms import form_at
+
+OLDEST_OPSET = 13
+# Decomposed, these are many times slower, so they are rather computed in float32 than in float64.
+_COSTLY = frozenset({"Conv", "ConvTranspose", "DeformConv"})
+
+Kernels = Callable[[str, Schema, Binding], bool]  # whether there is one for this version of an op, and these types
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a runtime takes of ONNX."""
+
+    title: str
+    opsets: range
+    kernels: Kernels
+    narrow: Callable[[Target], Target]  # by the limits of its kernels, with its own rewrites and guards
+
+
+@functools.cache
+def target_of(opset: int, profile: Profile | None = None) -> Target:
+    """All that `opset` allows, or what a runtime takes of that."""
+
+    @functools.lru_cache(4096)
+    def takes(op: str, schema: Schema, binding: Binding) -> bool:
+        return is_allowed(binding) and (profile is None or profile.kernels(op, schema, binding))
+
+    def supports(node: Node) -> bool:
+        if (form := form_at(node, opset)) is None:
+            return node.op in EXTENSION_OPS or is_custom(node)
+        return takes(node.op, form.schema, binding_of(node, form))
+
+    def restate(b: Builder, node: Node) -> Replacement:
+        return (SUBSTITUTES if form_at(node, opset) else DOWNGRADES)(b, node)
+
+    plain = Target(f"opset {opset}", supports, (restate,))
+    target = plain if profile is None else profile.narrow(plain)
+    cast = functools.partial(cast_around, target=target, opset=opset)
+
+    def cast_exactly(b: Builder, node: Node) -> Replacement:
+        return cast(b, node, may_round=node.op in _COSTLY)
+
+    last_resorts = (functools.partial(cast, may_round=True), *target.last_resorts)
+    return replace(target, rewrites=(cast_exactly, *target.rewrites), last_resorts=last_resorts)
