@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from graphferry.formats.options import Reading, Writing
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
+from graphferry.ir.target import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,19 @@ class Written(NamedTuple):
     tensors: Mapping[str, str] = {}  # by input or output name, where the file itself lists none
     opset: int | None = None
     is_beyond_runtime: bool = False  # it is valid, but asks for more than its runtime has
+    written_for: str | None = None  # the runtime that the user named, as a `Session.runtime` of it would begin
+
+
+class Deployment(NamedTuple):
+    """What `--runtime` names: a runtime that users ship, for which a file can be written."""
+
+    name: str
+    pattern: str | None = None  # of the names that it stands for, if they are several
+    runner: str | None = None  # what runs the file in a verification, if not the format's reference runtime
+    to_prove: str = ""  # what a user can do, if the verification ran in another runtime
+
+    def answers_to(self, name: str) -> bool:
+        return re.fullmatch(self.pattern or re.escape(self.name), name) is not None
 
 
 class Session(Protocol):
@@ -62,6 +77,7 @@ class Format:
     classes: tuple[str, ...] = ()  # of a model in memory, as PACKAGE.Class or as a protobuf message's full name
     runtimes: tuple[str, ...]  # the modules that load it; the first is the reference
     options: frozenset[str] = frozenset()  # those that it takes of the options that only some targets have
+    deployments: tuple[Deployment, ...] = ()
     usual_target = "ONNX"
     excerpt_format = "GraphDef"  # that a part of such a model is written in
     has_complex = True  # else a complex number is a last axis of 2
@@ -110,6 +126,14 @@ class Format:
 
     def dry_run(self, graph: Graph, writing: Writing) -> None:
         """Raise for the ops that `write` would refuse, without touching the weights."""
+        raise NotImplementedError
+
+    def target(self, writing: Writing) -> Target:
+        """What the consumer of a file that is written so takes."""
+        raise NotImplementedError
+
+    def native_ops(self, runtime: str) -> Mapping[str, str]:
+        """The ops of this format that one of its `deployments` runs, each with its dtypes or limits."""
         raise NotImplementedError
 
     def faults(self, graph: Graph) -> list[str]:

@@ -24,3 +24,4 @@ class Writing(NamedTuple):
     opset: int | None = None
     optimize: bool = True
     extensions: bool = False
+    runtime: str | None = None  # the name of one of the format's `deployments`

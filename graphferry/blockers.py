@@ -4,12 +4,11 @@ A conversion stops at its first refusal. Here the nodes that were refused are cu
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from graphferry.format_table import WRITTEN
-from graphferry.formats.format import Source
+from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.summary import Flow
 from graphferry.importing import import_graph
@@ -35,13 +34,13 @@ class BlockerSearch:
         self.on_reading = self._search(Findings(), lambda _: None)
         self.graph = None if self.on_reading.blockers else self.on_reading.graph  # of the whole model
 
-    def by_target(self) -> dict[str, Findings]:
+    def by_target(self, formats: Iterable[Format], writing: Writing) -> dict[str, Findings]:
         """Less what stops reading, which blocks them all."""
         return {
             format.name: _with(
-                self._on(partial(format.dry_run, writing=Writing())), format.faults(self.graph) if self.graph else []
+                self._on(partial(format.dry_run, writing=writing)), format.faults(self.graph) if self.graph else []
             )
-            for format in WRITTEN.values()
+            for format in formats
         }
 
     def _on(self, attempt: Callable[[Graph], None]) -> Findings:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from graphferry.detection import detect
 from graphferry.exporter.staging import Staging
 from graphferry.exporting import check_options, write
-from graphferry.format_table import FORMATS, format_of_target
-from graphferry.formats.format import Format, Source
+from graphferry.format_table import FORMATS, find_deployment, format_of_target
+from graphferry.formats.format import Format, Source, Written
 from graphferry.formats.options import Reading, Shapes, Writing
 from graphferry.importing import imported
 from graphferry.ir.graph import Graph
@@ -46,6 +46,7 @@ def convert(
     opset: int | None = None,
     optimize: bool = True,
     extensions: bool = False,
+    runtime: str | None = None,
     data: Data | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -60,15 +61,17 @@ def convert(
     """Convert `source`, and check the written file against it. `target`'s suffix gives the format.
 
     Raises `Mismatch` if the numbers differ; the target is then written only with `keep`.
+    `runtime` names the runtime that is to load the target, such as "onnxruntime-1.17".
     `report` names an HTML page to write, whatever the verdict.
     `backend` and `device` run the target. A model with ops that `keep_unknown` passes through is not checked.
     """
     found, path, format = detect(source), Path(target), format_of_target(target)
     reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
-    writing = Writing(opset, optimize, extensions)
-    settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
+    writing = Writing(opset, optimize, extensions, runtime)
     check_options(format, reading._asdict() | writing._asdict(), path)
+    settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
+    settings = replace(settings, deployment=None if runtime is None else find_deployment(runtime)[1])
     page = _page(report, found)
     with ExitStack() as stack:
         staging = stack.enter_context(Staging(path, found.path))
@@ -85,7 +88,8 @@ def convert(
         else:
             stage("Verifying")
             result = verifier.check(_label(source), staged)
-        result = replace(result, notes=list(dict.fromkeys([*graph.notes, *written.notes, *result.notes])))
+        notes = [*graph.notes, *written.notes, *result.notes, *_run_elsewhere(written, result, settings)]
+        result = replace(result, notes=list(dict.fromkeys(notes)))
         if page is not None:
             page.compose(result, graph, staged, None if verifier is None else verifier.evidence)
         if keep or result.verdict != "differs":
@@ -140,6 +144,14 @@ def verify(
         page.compose(result, graph, given, verifier.evidence)
         page.write()
     return result
+
+
+def _run_elsewhere(written: Written, result: Report, settings: Settings) -> list[str]:
+    """A note, if the verdict is not that of the runtime that the user named."""
+    meant, ran = written.written_for, result.target_runtime
+    if not (meant and ran and settings.deployment) or ran.startswith((f"{meant} ", f"{meant}.")):
+        return []
+    return [f"The file is for {meant}, but was not run there: {ran} ran it. {settings.deployment.to_prove}".strip()]
 
 
 def _page(path: PathLike | None, source: Source) -> "Page | None":

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from graphferry.exporter.staging import Staging
-from graphferry.format_table import WRITTEN, format_of_target
+from graphferry.format_table import WRITTEN, find_deployment, format_of_target
 from graphferry.formats.format import Format, Written
 from graphferry.formats.options import Writing
 from graphferry.ir.collector import collector_paused
@@ -23,13 +23,15 @@ def export_graph(
     opset: int | None = None,
     optimize: bool = True,
     extensions: bool = False,
+    runtime: str | None = None,
 ) -> None:
     """Write `graph` as ONNX (.onnx), a GraphDef (.pb), TensorFlow Lite (.tflite) or a SavedModel (no suffix).
 
     `opset` pins the ONNX opset, and `extensions` allows the ops of onnxruntime-extensions.
+    `runtime` names the runtime that is to load the file, such as "onnxruntime-1.17".
     The target appears whole or not at all, and is not verified.
     """
-    format, writing = format_of_target(target), Writing(opset, optimize, extensions)
+    format, writing = format_of_target(target), Writing(opset, optimize, extensions, runtime)
     check_options(format, writing._asdict(), target)
     with Staging(target, graph.source) as staging:
         write(graph, format, staging.path, writing)
@@ -46,6 +48,9 @@ def check_options(format: Format, options: Mapping[str, object], target: str | o
         able = " or ".join(other.name for other in WRITTEN.values() if option in other.options)
         remedy = f"Leave --{option.replace('_', '-')} out."
         raise BadArgument(f"only an {able} target {_NEEDS[option]}", remedy=remedy, file=target)
+    if (runtime := options.get("runtime")) is not None and (loaded := find_deployment(str(runtime))[0]) is not format:
+        remedy = f"End the target in {loaded.suffix}, or leave --runtime out."
+        raise BadArgument(f"{runtime} loads {loaded}, not {format}", remedy=remedy, file=target)
 
 
 @collector_paused()

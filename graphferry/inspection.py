@@ -6,7 +6,8 @@ from typing import Any
 
 from graphferry.blockers import BlockerSearch
 from graphferry.detection import detect
-from graphferry.formats.options import Reading
+from graphferry.format_table import WRITTEN, find_deployment
+from graphferry.formats.options import Reading, Writing
 from graphferry.formats.paths import files_in
 from graphferry.formats.summary import Ports
 from graphferry.importing import opened
@@ -16,13 +17,14 @@ Facts = dict[str, Any]
 _LITE_CAVEAT = "; TensorFlow's converter may refuse more"
 
 
-def inspect_model(path: Path, reading: Reading) -> Facts:
+def inspect_model(path: Path, reading: Reading, runtime: str | None = None) -> Facts:
+    formats = WRITTEN.values() if runtime is None else [find_deployment(runtime)[0]]
     source = detect(path)
     with opened(source) as readable:
         summary = readable.format.summarize(readable, reading)
         reading = reading._replace(signature=reading.signature or summary.signature)
         search = BlockerSearch(readable, reading, summary.flow)
-        targets = search.by_target()
+        targets = search.by_target(formats, Writing(runtime=runtime))
     graph = search.graph
     ports = summary.declared if graph is None else Ports.of(graph)
     stages = {"read": search.on_reading.blockers}
@@ -41,6 +43,7 @@ def inspect_model(path: Path, reading: Reading) -> Facts:
         "signature": summary.signature,
         **ports._asdict(),
         "ops": dict(sorted(summary.ops.items(), key=lambda item: (-item[1], item[0]))),
+        **({} if runtime is None else {"runtime": runtime}),
         "targets": {
             target: {
                 "blockers": [
@@ -66,6 +69,7 @@ def as_text(facts: Facts) -> str:
         "size": decimal(facts["bytes"]),
         "parameters": f"{facts['parameters']:,}",
         "signature": facts["signature"],
+        "runtime": facts.get("runtime"),
     }
     lines = [facts["model"], *_rows({key: text for key, text in summary.items() if text})]
     for side in ("inputs", "outputs"):
@@ -88,7 +92,7 @@ def _signature_line(signature: Facts) -> str:
 
 
 def _blocker_lines(targets: Facts) -> Iterator[str]:
-    if unread := [blocker for blocker in targets["ONNX"]["blockers"] if blocker["stage"] == "read"]:
+    if unread := [blocker for blocker in next(iter(targets.values()))["blockers"] if blocker["stage"] == "read"]:
         yield "blockers for every target"
         yield from (f"  {_blocker_line(blocker)}" for blocker in unread)
     yield "targets"

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
-from graphferry.formats.format import Source, Written
+from graphferry.formats.format import Deployment, Source, Written
 from graphferry.ir.passes.interface import InterfaceEdits
 
 Sample: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
@@ -25,6 +25,7 @@ class Settings:
     backend: str | None = None  # that runs the target; None for the runtime of its format
     device: str = "cpu"
     traces: bool = False  # whether to compare inner tensors even if the outputs match
+    deployment: Deployment | None = None  # that the target was written for
 
 
 @dataclass(frozen=True)

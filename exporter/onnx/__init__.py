@@ -8,10 +8,9 @@ import onnx
 from graphferry.exporter.onnx.extensions import EXTENSIONS
 from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks
 from graphferry.exporter.onnx.names import writable
-from graphferry.exporter.onnx.onnx_runtime import ONNX_RUNTIME
-from graphferry.exporter.onnx.opsets import lower_to_opset
+from graphferry.exporter.onnx.opsets import OpsetSearch
+from graphferry.exporter.onnx.profiles import profile_of
 from graphferry.exporter.onnx.protos import GraphWriter
-from graphferry.exporter.onnx.targets import OLDEST_OPSET
 from graphferry.formats.format import Written
 from graphferry.formats.onnx.writing import write_model
 from graphferry.formats.options import Writing
@@ -22,7 +21,7 @@ from graphferry.ir.passes.complex_values import lower_complex
 from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.passes.quantization_pairs import QUANTIZATION_PAIRS
 from graphferry.ir.passes.rewriter import apply
-from graphferry.ir.schemas import OPSET
+from graphferry.ir.target import Target
 
 _FIRST_WITH_ATTENTION = 23
 
@@ -44,15 +43,25 @@ def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
     give_shapes(model, writer.initializers)
     write_model(path, model, writer.initializers)
-    is_beyond_runtime = writer.has_custom_nodes or opset not in ONNX_RUNTIME.opsets
-    return Written(graph.notes, opset=opset, is_beyond_runtime=is_beyond_runtime)
+    profile = profile_of(writing.runtime)
+    is_beyond_runtime = writer.has_custom_nodes or opset not in profile.opsets
+    written_for = writing.runtime and profile.title
+    return Written(graph.notes, opset=opset, is_beyond_runtime=is_beyond_runtime, written_for=written_for)
+
+
+def newest_target(writing: Writing) -> Target:
+    """Of the pinned opset, or else of the newest that the runtime loads."""
+    profile = profile_of(writing.runtime)
+    return OpsetSearch(profile, is_named=False).target(writing.opset or profile.opsets[-1])
 
 
 def lowered(source: Graph, writing: Writing) -> tuple[Graph, int]:
     """A copy of `source` that can be written as it is."""
-    opset = writing.opset
-    if opset is not None and opset not in range(OLDEST_OPSET, OPSET + 1):
-        raise BadArgument(f"opset {opset} cannot be written", remedy=f"Choose one from {OLDEST_OPSET} to {OPSET}.")
+    opset, profile = writing.opset, profile_of(writing.runtime)
+    search = OpsetSearch(profile, is_named=writing.runtime is not None)
+    if opset is not None and opset not in search.writable:
+        cause = f"opset {opset} cannot be written" + f" for {profile.title}" * bool(writing.runtime)
+        raise BadArgument(cause, remedy=f"Choose one from {search.writable[0]} to {search.writable[-1]}.")
 
     def prepare() -> Graph:
         graph = source.copy()
@@ -63,4 +72,4 @@ def lowered(source: Graph, writing: Writing) -> tuple[Graph, int]:
             apply(graph, EXTENSIONS)
         return graph
 
-    return lower_to_opset(prepare, opset, tidies=writing.optimize)
+    return search.lower(prepare, opset, tidies=writing.optimize)

@@ -1,10 +1,12 @@
 """The types that a node binds to the parameters of its op."""
 
+import functools
 from collections.abc import Iterator
 
-from graphferry.exporter.onnx.kernels import spell
+from graphferry.ir import dtypes
 from graphferry.ir.graph import Node
 from graphferry.ir.schemas import Parameter
+from graphferry.ir.types import OptionalType, SequenceType, TensorType, Type
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.forms import Form
 
@@ -31,3 +33,20 @@ def is_allowed(binding: Binding) -> bool:
         and (not parameter.variable or types[parameter.variable] == type)
         for parameter, type in binding
     )
+
+
+def spell(type: Type) -> str:
+    """As type constraints have it."""
+    if isinstance(type, TensorType):
+        return _tensor(type.dtype)
+    if isinstance(type, SequenceType):
+        return f"seq({_tensor(type.dtype)})"
+    if isinstance(type, OptionalType):
+        return f"optional({spell(type.content)})"
+    mapping = f"map({dtypes.onnx_name(type.key)},{_tensor(type.item)})"
+    return f"seq({mapping})" if type.is_list else mapping
+
+
+@functools.cache
+def _tensor(dtype: dtypes.DType) -> str:
+    return f"tensor({dtypes.onnx_name(dtype)})"

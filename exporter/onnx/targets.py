@@ -57,5 +57,7 @@ def target_of(opset: int, profile: Profile | None = None) -> Target:
     def cast_exactly(b: Builder, node: Node) -> Replacement:
         return cast(b, node, may_round=node.op in _COSTLY)
 
-    last_resorts = (functools.partial(cast, may_round=True), *target.last_resorts)
-    return replace(target, rewrites=(cast_exactly, *target.rewrites), last_resorts=last_resorts)
+    def cast_roughly(b: Builder, node: Node) -> Replacement:
+        return cast(b, node, may_round=True)
+
+    return replace(target, rewrites=(cast_exactly, *target.rewrites), last_resorts=(cast_roughly, *target.last_resorts))

@@ -7,7 +7,7 @@ from typing import Any
 from graphferry.batch.discovery import find_models, format_of, name_targets
 from graphferry.batch.jobs import Job
 from graphferry.exporting import unsuited_options
-from graphferry.format_table import FORMATS, WRITTEN
+from graphferry.format_table import FORMATS, WRITTEN, find_deployment
 from graphferry.formats.format import Format
 from graphferry.ir.errors import BadArgument
 from graphferry.plugin_files import is_file
@@ -16,7 +16,14 @@ from graphferry.plugin_files import is_file
 def plan(
     folder: Path, out: Path, suffix: str | None, options: dict[str, Any], timeout: float, plugins: Sequence[str] = ()
 ) -> list[Job]:
-    """Without a `suffix`, each model goes to the other framework."""
+    """Without a `suffix`, each model goes to the format of the runtime in `options`, or else to the other framework."""
+    if (runtime := options.get("runtime")) is None:
+        options = {name: x for name, x in options.items() if name != "runtime"}  # as older receipts have it
+    else:
+        loaded = find_deployment(runtime)[0]
+        if suffix not in (None, loaded.suffix):
+            raise BadArgument(f"{runtime} loads only {loaded}", remedy="Leave --to out.")
+        suffix = loaded.suffix
     if not folder.is_dir():
         raise BadArgument("this is not a folder", remedy="`graphferry convert` takes one model.", file=folder)
     if out.exists() and not out.is_dir():

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from graphferry.cli.options import SECONDS, tolerances, trusting
+from graphferry.cli.options import SECONDS, deploying, tolerances, trusting
 from graphferry.cli.output import DIFFERS, FAILED, aligned, command, show
 from graphferry.ir.errors import printable
 from graphferry.progress import progress_bar
@@ -26,6 +26,7 @@ _SUFFIXES = {"onnx": ".onnx", "savedmodel": "", "graphdef": ".pb", "tflite": ".t
 )
 @click.option("--jobs", type=click.IntRange(min=1), help="How many at a time.  [default: 1, or what the cluster takes]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see both folders.")
+@deploying
 @click.option("--opset", type=int, help="The opset of ONNX targets.")
 @click.option("--verify/--no-verify", default=True, help="Check each written file against its source.  [default: on]")
 @tolerances

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import graphferry
-from graphferry.cli.options import checking, editing, reading
+from graphferry.cli.options import checking, deploying, editing, reading
 from graphferry.cli.output import DIFFERS, command, show
 from graphferry.cli.tf2onnx_flags import tf2onnx_flags, translate
 from graphferry.progress import progress_bar
@@ -20,6 +20,7 @@ from graphferry.progress import progress_bar
 @click.option("--all-signatures", is_flag=True, help="Convert each signature, to TARGET with its name added.")
 @click.option("--keep-unknown", metavar="DOMAIN", help="Pass unsupported ops through as custom nodes, unchecked.")
 @editing
+@deploying
 @click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 18 up that suits the model]")
 @click.option("--optimize/--no-optimize", default=True, help="Simplify the graph.  [default: on]")
 @click.option("--extensions", is_flag=True, help="Use onnxruntime-extensions to replace regular expressions.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from graphferry.cli.options import reading
+from graphferry.cli.options import deploying, reading
 from graphferry.cli.output import command, show
 from graphferry.ir.progress import stage
 from graphferry.progress import progress_bar
@@ -14,12 +14,13 @@ from graphferry.progress import progress_bar
 @command
 @click.argument("model", type=Path)
 @reading
-def inspect(model: Path, as_json: bool, **options: Any) -> None:
-    """Show what is in MODEL, and what would stop its conversion to each target."""
+@deploying
+def inspect(model: Path, runtime: str | None, as_json: bool, **options: Any) -> None:
+    """Show what is in MODEL, and what would stop its conversion to each target, or for one runtime."""
     from graphferry.formats.options import Reading
     from graphferry.inspection import as_text, inspect_model
 
     with progress_bar():
         stage("Inspecting")
-        facts = inspect_model(model, Reading(**options))
+        facts = inspect_model(model, Reading(**options), runtime)
     show(as_text(facts), facts, as_json)

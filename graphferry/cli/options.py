@@ -100,6 +100,11 @@ def editing(function: F) -> F:
     )(function)
 
 
+def deploying(function: F) -> F:
+    help = "The runtime that is to load the model: onnxruntime-1.N, from 1.16.  [default: the newest]"
+    return click.option("--runtime", metavar="NAME", help=help)(function)
+
+
 def sampling(function: F) -> F:
     return click.option(
         "--data",

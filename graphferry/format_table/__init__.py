@@ -7,7 +7,7 @@ from graphferry.format_table.keras import FUNCTION, KERAS
 from graphferry.format_table.lite import LITE
 from graphferry.format_table.onnx import ONNX
 from graphferry.format_table.tensorflow import GRAPH_DEF, META_GRAPH, SAVED_MODEL
-from graphferry.formats.format import Format
+from graphferry.formats.format import Deployment, Format
 from graphferry.ir.errors import BadArgument
 
 # A file or folder belongs to the first that recognises it.
@@ -22,3 +22,13 @@ def format_of_target(path: str | os.PathLike[str]) -> Format:
         remedy = "End the target in .onnx, .pb (GraphDef) or .tflite, or give it no suffix for a SavedModel."
         raise BadArgument(f"the suffix {suffix!r} names no format that can be written", remedy=remedy, file=path)
     return WRITTEN[suffix.lower()]
+
+
+def find_deployment(runtime: str) -> tuple[Format, Deployment]:
+    """What `--runtime` names, with the format that it loads."""
+    known = [(format, deployment) for format in WRITTEN.values() for deployment in format.deployments]
+    for format, deployment in known:
+        if deployment.answers_to(runtime):
+            return format, deployment
+    remedy = f"Choose one of {', '.join(deployment.name for _, deployment in known)}."
+    raise BadArgument(f"no file can be written for the runtime {runtime!r}", remedy=remedy)

@@ -1,15 +1,17 @@
 """ONNX."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from graphferry.formats.files import OpenFile
-from graphferry.formats.format import Format, Loader, Source, Written
+from graphferry.formats.format import Deployment, Format, Loader, Source, Written
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.sniffing import message_in
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
+from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
 
 
@@ -20,6 +22,14 @@ class Onnx(Format):
     classes = ("onnx.ModelProto",)
     runtimes = ("onnxruntime", "openvino")
     options = frozenset({"opset", "extensions", "keep_unknown"})
+    deployments = (
+        Deployment("onnxruntime"),
+        Deployment(
+            "onnxruntime-1.N (from 1.16)",
+            r"onnxruntime-1\.(1[6-9]|[2-9][0-9])(\.[0-9]+)?",
+            to_prove="To check it there, give --target-python an interpreter that has that release.",
+        ),
+    )
     usual_target = "SavedModel"
     has_complex = False
 
@@ -52,6 +62,17 @@ class Onnx(Format):
         from graphferry.exporter.onnx import lowered
 
         lowered(graph, writing)
+
+    def target(self, writing: Writing) -> Target:
+        from graphferry.exporter.onnx import newest_target
+
+        return newest_target(writing)
+
+    def native_ops(self, runtime: str) -> Mapping[str, str]:
+        from graphferry.exporter.onnx.native_ops import native_ops
+        from graphferry.exporter.onnx.profiles import profile_of
+
+        return native_ops(profile_of(runtime))
 
     def loader(
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool

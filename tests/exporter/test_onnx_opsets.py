@@ -1,17 +1,12 @@
 """The choice of opset, the rewrites for older ones, and what ONNX Runtime cannot run."""
 
-import importlib.util
 import os
-import platform
 import re
-from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import graphferry
-from graphferry.exporter.onnx import kernels
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import BadArgument, Unsupported
@@ -166,17 +161,3 @@ def test_node_tests(opset, first):
             error.add_note(each.name)
             raise
     assert refused < len(cases) * (0.2 if opset in (13, 18) else 0.05)
-
-
-def test_kernel_table_is_that_of_the_installed_runtime():
-    path = Path(__file__).parents[2] / "scripts/generate_runtime_kernels.py"
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    spec.loader.exec_module(script := importlib.util.module_from_spec(spec))
-    stored = {
-        op: [{x: " ".join(sorted(y)) for x, y in row.items()} for row in rows] for op, rows in kernels.table().items()
-    }
-    installed = script.installed_kernels()
-    if f'"{onnxruntime.__version__}"' in script.TABLE.read_text() and platform.machine() == "x86_64":
-        assert stored == installed, f"run {path.name}"
-    else:  # the table is of the oldest supported release, and others add kernels
-        assert stored.keys() <= installed.keys()

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from graphferry.exporter.onnx.runtime_limits import inverse_to_real_numbers, past_without_present
+from graphferry.exporter.onnx.runtimes.limits import inverse_to_real_numbers, past_without_present
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphferry.ir.graph import Node
