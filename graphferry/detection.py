@@ -28,7 +28,7 @@ def detect(source: object) -> Source:
 
 def _format_of_object(source: object) -> Format:
     """Goes by names, so that no framework has to be imported."""
-    names = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(source).__mro__}
+    names = {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in type(source).__mro__}
     names.add(getattr(getattr(source, "DESCRIPTOR", None), "full_name", ""))
     for format in FORMATS.values():
         if not names.isdisjoint(format.classes):

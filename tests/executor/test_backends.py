@@ -171,8 +171,13 @@ def test_a_failure_is_an_error_of_ours(backend):
 
 @pytest.mark.parametrize("backend", RUNTIMES)
 def test_threads_share_one_conversion_that_leaves_no_files(backend, monkeypatch, tmp_path):
-    writes, write = [], runtimes._load
-    monkeypatch.setattr(runtimes, "_load", lambda *arguments: writes.append(arguments) or write(*arguments))
+    writes = []
+
+    def spied(write):
+        return lambda graph, path, writing: writes.append(path) or write(graph, path, writing)
+
+    for writer in ("write_onnx", "write_graph"):
+        monkeypatch.setattr(runtimes, writer, spied(getattr(runtimes, writer)))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     graph, feeds = doubling(), [X[: 1 + index % 3] * index for index in range(40)]
     with ThreadPoolExecutor(4) as pool:
