@@ -81,6 +81,7 @@ class Format:
     usual_target = "ONNX"
     excerpt_format = "GraphDef"  # that a part of such a model is written in
     has_complex = True  # else a complex number is a last axis of 2
+    has_fixed_point = False  # its integer kernels rescale in fixed point, and so may be a whole step off
     lists_outputs = True  # else whoever reads the file must name them
     is_traced = False  # `opened` makes its graph anew, so it is never a conversion of another model
 

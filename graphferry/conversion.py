@@ -57,10 +57,12 @@ def convert(
     keep: bool = False,
     repro: PathLike | None = None,
     report: PathLike | None = None,
+    strict: bool = False,
 ) -> Report:
     """Convert `source`, and check the written file against it. `target`'s suffix gives the format.
 
     Raises `Mismatch` if the numbers differ; the target is then written only with `keep`.
+    With `strict`, the same holds for every verdict but `verified`.
     `runtime` names the runtime that is to load the target, such as "onnxruntime-1.17".
     `report` names an HTML page to write, whatever the verdict.
     `backend` and `device` run the target. A model with ops that `keep_unknown` passes through is not checked.
@@ -92,11 +94,12 @@ def convert(
         result = replace(result, notes=list(dict.fromkeys(notes)))
         if page is not None:
             page.compose(result, graph, staged, None if verifier is None else verifier.evidence)
-        if keep or result.verdict != "differs":
+        is_refused = result.verdict == "differs" or (strict and not result.verified)
+        if keep or not is_refused:
             staging.publish()
     if page is not None:
         page.write()
-    if result.verdict == "differs":
+    if is_refused:
         raise Mismatch(result)
     return result
 
@@ -123,10 +126,12 @@ def verify(
     device: str = "cpu",
     repro: PathLike | None = None,
     report: PathLike | None = None,
+    strict: bool = False,
 ) -> Report:
     """Check that the file `target` computes what `source` does, whichever converter wrote it.
 
     The report is true only if it does. `rename` and the two `channels_` arguments say how the target differs.
+    With `strict`, every verdict but `verified` raises `Mismatch`.
     """
     found = detect(source)
     reading = Reading(inputs, outputs, signature, tag, shapes, state)
@@ -143,6 +148,8 @@ def verify(
     if page is not None:
         page.compose(result, graph, given, verifier.evidence)
         page.write()
+    if strict and not result.verified:
+        raise Mismatch(result)
     return result
 
 

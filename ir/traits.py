@@ -14,6 +14,9 @@ class Trait(Flag):
     MODULAR = auto()  # on integers it computes modulo 2**bits, so their sign does not matter
     ORDERS = auto()  # only compares elements, so any dtype that keeps their order serves
     BOUND_TO_DTYPE = auto()  # the dtype is part of what it means, so no other can stand in
+    EXACT = auto()  # it does not round, though it neither moves nor orders elements
+    ABSOLUTE_ERROR = auto()  # kernels are accurate to a few roundings of 1, and not of the result, where that is small
+    SATURATES = auto()  # it keeps the order of its input, but far from 0 shows nothing else of it
     RANDOM = auto()  # two nodes that are alike still give different results
     PIECEWISE_CONSTANT = auto()  # its gradient is zero
     IGNORES_ELEMENTS = auto()  # its inputs' elements play no part in the gradient of what follows

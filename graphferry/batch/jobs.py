@@ -22,6 +22,7 @@ from graphferry.plugin_files import is_file
 from graphferry.verification.running.runners import framework_for
 
 _POLL = 0.2  # seconds between looks at the clock
+_CHECK = 2  # goes up when verification finds more than it did, so that what passed before is checked again
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
         "graphferry": graphferry.__version__,
         "runtimes": sorted(filter(None, {framework_for(format) for format in FORMATS.values()})),
     }
+    if job.options.get("verify", True):
+        setup["check"] = _CHECK
     try:
         if job.plugins:
             setup["plugins"] = [fingerprint([Path(x)], Path(x).parent) if is_file(x) else x for x in job.plugins]

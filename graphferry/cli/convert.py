@@ -41,7 +41,7 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
         raise click.UsageError("Give --signature or --all-signatures, not both.")
     endings = _endings_by_signature(source, options["tag"]) if all_signatures else {options["signature"]: ""}
     page = options["report"]
-    reports = []
+    reports, is_refused = [], False
     for signature, ending in endings.items():
         options.update(signature=signature, report=page and _with_ending(page, ending))
         try:
@@ -49,11 +49,12 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
                 reports.append(graphferry.convert(source, _with_ending(target, ending), **options))
         except graphferry.Mismatch as mismatch:
             reports.append(mismatch.report)
+            is_refused = True
         if not as_json:
             click.echo(reports[-1])
     if as_json:
         show(None, [report.to_dict() for report in reports] if all_signatures else reports[0].to_dict(), as_json)
-    if any(report.verdict == "differs" for report in reports):
+    if is_refused:
         sys.exit(DIFFERS)
 
 

@@ -143,6 +143,7 @@ def checking(function: F) -> F:
     return together(
         sampling,
         tolerances,
+        click.option("--strict", is_flag=True, help="Exit 3, and write no target, unless the verdict is verified."),
         click.option("--repro", metavar="DIR", help="On a mismatch, write the first node that diverges here, alone."),
         click.option("--report", metavar="FILE", help="Write the verdict and its evidence as an HTML page."),
         running,

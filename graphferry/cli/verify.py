@@ -17,9 +17,11 @@ from graphferry.progress import progress_bar
 @reading
 @editing
 @checking
-def verify(source: str, target: str, as_json: bool, **options: Any) -> None:
+def verify(source: str, target: str, as_json: bool, strict: bool, **options: Any) -> None:
     """Check that TARGET computes what SOURCE does, whichever converter wrote it."""
     with progress_bar():
         report = graphferry.verify(source, target, **options)
     show(report, report.to_dict(), as_json)
+    if strict and not report.verified:
+        sys.exit(DIFFERS)
     sys.exit({"differs": DIFFERS, "unchecked": FAILED}.get(report.verdict, 0))

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from graphferry.ir.errors import Error, printable
+from graphferry.verification.reporting.names import ShortNames, without_calls
 
 Verdict = Literal["verified", "differs", "consistent", "inconclusive", "unchecked"]
 DivergenceKind = Literal["jump", "rounding", "tie", "quantisation"]
@@ -36,6 +37,32 @@ class TensorError:
     op: str
     inputs: list[str]  # the nearest such tensors that it is computed from
     relative_error: float | None  # None if the target has no tensor to compare with
+    tolerance_used: float | None = None  # the largest of each element's error over its tolerance
+
+
+@dataclass(frozen=True)
+class Share:
+    exercised: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.exercised:,} of {self.total:,}"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of the source a check reached."""
+
+    nodes: Share
+    branches: Share
+    weights: Share  # elements that were used, or else found equal to the target's
+    inner_tensors: int = 0  # that were paired with the target's, and compared
+    gaps: list[str] = field(default_factory=list)  # what an output depends on, and nothing reached
+
+    def __str__(self) -> str:
+        shares = {"nodes": self.nodes, "branches": self.branches, "weights": self.weights}
+        listed = ", ".join(f"{share} {name}" for name, share in shares.items() if share.total) or "no nodes"
+        return f"coverage: {listed}; {self.inner_tensors:,} inner tensor{'s' * (self.inner_tensors != 1)} compared"
 
 
 @dataclass(frozen=True)
@@ -58,19 +85,24 @@ class Divergence:
     def is_harmless(self) -> bool:
         return self.kind in _PROVISOS
 
+    def short_names(self) -> ShortNames:
+        return ShortNames(x.node for x in self.trace)
+
     def __str__(self) -> str:
-        lines = [f"first divergence: node '{self.node}' ({self.op})", f"  {_EXPLANATIONS[self.kind]}"]
+        short = self.short_names()
+        lines = [f"first divergence: node '{short.of(self.node)}' ({self.op})", f"  {_EXPLANATIONS[self.kind]}"]
         if self.attributes:
             lines.append(f"  attributes: {', '.join(f'{name}={text}' for name, text in self.attributes.items())}")
         if self.max_error is not None and self.relative_error is not None:
             size = f"max error {self.max_error:.2g} ({self.relative_error:.2g} of its scale), " * (
                 self.max_error < math.inf
             )
-            lines.append(f"  {size}in the target's tensor '{self.target_tensor}'")
+            lines.append(f"  {size}in the target's tensor '{without_calls(str(self.target_tensor))}'")
         lines += [f"  {self.detail}"] if self.detail else []
         if self.merged:
             more = len(self.merged) - _MOST_MERGED_SHOWN
-            listed = ", ".join(self.merged[-_MOST_MERGED_SHOWN:]) + f" and {more} more" * (more > 0)
+            listed = ", ".join(map(short.within, self.merged[-_MOST_MERGED_SHOWN:]))
+            listed += f" and {more} more" * (more > 0)
             lines.append(f"  the target computes it in one go with {listed}")
         return "\n".join(map(printable, lines))
 
@@ -88,6 +120,7 @@ class Report:
     outputs: list[OutputCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     divergence: Divergence | None = None
+    coverage: Coverage | None = None
 
     @property
     def verified(self) -> bool:
@@ -111,6 +144,7 @@ class Report:
             lines.append(f"  {output.name:{name_width}}  {output.type:{type_width}}  {error}")
             lines += [f"    {output.fault}"] if output.fault else []
         lines += str(self.divergence).split("\n") if self.divergence else []
+        lines += [str(self.coverage)] if self.coverage else []
         lines += [f"note: {note}" for note in self.notes]
         return "\n".join(map(printable, [*lines, self.conclusion()]))
 
@@ -122,27 +156,25 @@ class Report:
             "verified": f"verified: {pair}{_PROVISOS.get(self.divergence.kind, '') if self.divergence else ''}",
             "differs": f"differs: {pair}",
             "consistent": f"consistent: {pair}; this is no proof",
-            "inconclusive": f"inconclusive: {pair}, but not every output could be judged",
+            "inconclusive": f"inconclusive: {pair}, but part of the model could not be judged",
             "unchecked": "unchecked: no numbers were compared",
         }[self.verdict]
 
 
 class Mismatch(Error):
-    """The written model gives other numbers than its source. `report` has the details."""
+    """The written model gives other numbers than its source, or `strict` wanted a proof. `report` has the details."""
 
     def __init__(self, report: Report) -> None:
-        faults = [f"  {output.name}: {output.fault}" for output in report.outputs if output.fault]
-        super().__init__(
-            "\n".join(
-                [
-                    "the converted model gives other results:",
-                    *faults,
-                    *([str(report.divergence)] if report.divergence else []),
-                ]
-            ),
-            file=report.source,
-            remedy="If that is rounding, raise --rtol or --atol. To look at the converted model, pass --keep.",
-        )
+        if report.verdict == "differs":
+            faults = [f"  {output.name}: {output.fault}" for output in report.outputs if output.fault]
+            lines = ["the converted model gives other results:", *faults]
+            lines += [str(report.divergence)] if report.divergence else []
+            remedy = "If that is rounding, raise --rtol or --atol. To look at the converted model, pass --keep."
+        else:
+            lines = [f"--strict asks for a proof, and the verdict is {report.conclusion()}"]
+            lines += [f"  {note}" for note in report.notes]
+            remedy = "Do as the notes say, or leave --strict out to accept the model as it is."
+        super().__init__("\n".join(lines), file=report.source, remedy=remedy)
         self.report = report
 
     def __reduce__(self) -> tuple[Any, ...]:

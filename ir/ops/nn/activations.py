@@ -16,6 +16,9 @@ from graphferry.ir.value import Value
 declare(Trait.ELEMENTWISE, "Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu")
 declare(Trait.ELEMENTWISE, "Relu", "Selu", "Shrink", "Softplus", "Softsign", "Swish", "ThresholdedRelu")
 declare(Trait.PIECEWISE_CONSTANT, "Hardmax")
+declare(Trait.EXACT, "Relu")
+declare(Trait.ABSOLUTE_ERROR, "Elu", "Softplus")
+declare(Trait.SATURATES, "Softmax", "Softplus")
 
 
 @infer("Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "Shrink", "Softplus", "Softsign")
