@@ -60,24 +60,8 @@ class CompiledGraph:
         return self._slots[value]
 
     def _step(self, node: Node) -> _Instruction:
-        types = [value.type for value in node.outputs]
-        call = self._with_subgraphs(node) if node.subgraphs else bind(definition(node.op), node.attrs, types)
+        call = call_of(node, self._observer, takes_shortcuts=self._takes_shortcuts)
         return _Instruction(node, call, list(map(self._slot, node.inputs)), list(map(self._slot, node.outputs)), [])
-
-    def _with_subgraphs(self, node: Node) -> Callable[..., list[Any]]:
-        programs = {
-            name: CompiledGraph(x, self._observer, takes_shortcuts=self._takes_shortcuts)
-            for name, x in node.attrs.items()
-            if isinstance(x, Graph)
-        }
-        op, types, count = definition(node.op), [value.type for value in node.outputs], len(node.operands)
-
-        def call(*inputs: Any) -> list[Any]:
-            captured = iter(inputs[count:])
-            closures = {name: _Closure(x, [next(captured) for _ in x.graph.captures]) for name, x in programs.items()}
-            return bind(op, node.attrs | closures, types)(*inputs[:count])
-
-        return call
 
     def __call__(self, *arguments: Any) -> list[Any]:
         memory = self._initial.copy()
@@ -100,6 +84,25 @@ class CompiledGraph:
                 for slot in frees:
                     memory[slot] = None
         return [memory[slot] for slot in self._results]
+
+
+def call_of(node: Node, observer: Observer | None = None, *, takes_shortcuts: bool = False) -> Callable[..., list[Any]]:
+    """The node as a function of all its inputs. `observer` sees the nodes of its subgraphs."""
+    op, types, count = definition(node.op), [value.type for value in node.outputs], len(node.operands)
+    if not node.subgraphs:
+        return bind(op, node.attrs, types)
+    programs = {
+        name: CompiledGraph(x, observer, takes_shortcuts=takes_shortcuts)
+        for name, x in node.attrs.items()
+        if isinstance(x, Graph)
+    }
+
+    def call(*inputs: Any) -> list[Any]:
+        captured = iter(inputs[count:])
+        closures = {name: _Closure(x, [next(captured) for _ in x.graph.captures]) for name, x in programs.items()}
+        return bind(op, node.attrs | closures, types)(*inputs[:count])
+
+    return call
 
 
 class _Closure:
@@ -132,9 +135,14 @@ def _precompute(b: Builder, node: Node) -> Replacement:
 
 def compile_graph(graph: Graph, observer: Observer | None = None) -> CompiledGraph:
     """A program that runs each node as it stands, and so shares no rewrite with a conversion."""
+    return CompiledGraph(with_kernels(graph), observer)
+
+
+def with_kernels(graph: Graph) -> Graph:
+    """A copy in which each op has a kernel."""
     runnable = graph.copy()
     _expand_composites(runnable)
-    return CompiledGraph(runnable, observer)
+    return runnable
 
 
 def compile_for_speed(graph: Graph) -> CompiledGraph:
