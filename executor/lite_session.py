@@ -1,16 +1,18 @@
 """A TensorFlow Lite file in LiteRT, which is imported only when a session is opened."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphferry.executor.devices import CPU, choose
+from graphferry.executor.worker import wire
 from graphferry.formats.lite.names import default_first, distinct_names, in_order
-from graphferry.ir import dtypes
-from graphferry.ir.dtypes import Array
 
 
 class LiteSession:
@@ -54,7 +56,8 @@ class LiteSession:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         kernels = OpResolverType.AUTO if self.uses_xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        with warnings.catch_warnings(action="ignore"):  # that keeping tensors takes memory
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that keeping tensors takes memory
             self._interpreter = Interpreter(
                 **{"model_content" if isinstance(self.model, bytes) else "model_path": self.model},
                 experimental_op_resolver_type=kernels,
@@ -77,17 +80,16 @@ class LiteSession:
             self.native.ResizeInputTensor(index, np.array(array.shape, np.int32), False, self.subgraph)
         self.native.AllocateTensors(self.subgraph)
         for index, array in arrays.items():
-            if array.dtype == dtypes.STRING:
-                words = np.array([dtypes.encode(word) for word in array.flat], object)
-                self.native.SetTensor(index, words.reshape(array.shape), self.subgraph)
+            if array.dtype == object:
+                self.native.SetTensor(index, wire.encoded(array), self.subgraph)
             elif array.size:
                 self.native.SetTensor(index, array, self.subgraph)
         self.native.Invoke(self.subgraph)
 
-    def read(self, index: int) -> Array:
+    def read(self, index: int) -> NDArray[Any]:
         shape = self.native.TensorSize(index, self.subgraph)
         if shape.all():
             array = np.asarray(self.native.GetTensor(index, self.subgraph))
         else:
             array = np.empty(shape, self.native.TensorType(index, self.subgraph))
-        return dtypes.as_strings(array) if array.dtype.kind in "OS" else array
+        return wire.strings(array.ravel().tolist(), array.shape) if array.dtype.kind in "OS" else array

@@ -12,6 +12,7 @@ import onnx
 
 from graphferry.executor.devices import CPU, choose_with_helper, labelled
 from graphferry.executor.openvino_limits import REMEDY, exceeds_int32
+from graphferry.executor.worker import wire
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Unsupported
 
@@ -63,14 +64,14 @@ class OpenVinoSession:
         results = self._threads.request.infer(self._ordered(feeds))
         return [results[self.outputs.index(name)] for name in outputs]
 
-    def tensors(self, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    def tensors(self, feeds: Mapping[str, Any], names: Sequence[str], budget: int) -> dict[str, Array]:
         """Those of the inner tensors `names` that OpenVINO has."""
         model = self._model.clone()
         known = {name for op in model.get_ops() for port in op.outputs() for name in port.get_names()}
         present = [name for name in names if name in known]
         model.add_outputs(present)
         results = self._core.compile_model(model, self._device, _AS_WRITTEN)(self._ordered(feeds), share_inputs=False)
-        return {name: results[name] for name in present}
+        return wire.within(budget, ((name, results[name]) for name in present))
 
     def _ordered(self, feeds: Mapping[str, Any]) -> list[Array]:
         return [np.asarray(feeds[name], order="C") for name in self.inputs]

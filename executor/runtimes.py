@@ -15,8 +15,9 @@ from graphferry.executor.sessions import OnnxRuntimeSession, TensorFlowSession
 from graphferry.exporter.onnx import write_onnx
 from graphferry.exporter.tf.graph_def import write_graph
 from graphferry.exporter.tf.saved_model import write_folder
-from graphferry.formats.format import Session, Written
+from graphferry.formats.format import Written
 from graphferry.formats.options import Writing
+from graphferry.formats.runtime import Session
 from graphferry.ir import dtypes
 from graphferry.ir.errors import Error, ExecutionFailed, Unsupported
 from graphferry.ir.graph import Graph

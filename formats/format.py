@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from graphferry.formats.files import OpenFile
 from graphferry.formats.options import Reading, Writing
+from graphferry.formats.runtime import Loader as Loader
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
@@ -49,23 +49,6 @@ class Deployment(NamedTuple):
 
     def answers_to(self, name: str) -> bool:
         return re.fullmatch(self.pattern or re.escape(self.name), name) is not None
-
-
-class Session(Protocol):
-    """A model that a runtime has loaded."""
-
-    runtime: str  # its name and version
-    inputs: list[str]
-    outputs: list[str]
-
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]: ...
-
-
-class Loader(NamedTuple):
-    """How a runtime's process gets at a model."""
-
-    open: Callable[[], Session]  # is pickled, and called there
-    probe: ModuleType | None = None  # shows the session's inner `tensors`, a node's `attributes`, and an `excerpt`
 
 
 class Format:

@@ -1,8 +1,13 @@
-"""The errors that graphferry raises."""
+"""The errors that graphferry raises. A runtime's process imports this too, so it must run on Python 3.9."""
+
+from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from typing import Self
 
 
 class Error(Exception):

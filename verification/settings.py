@@ -24,6 +24,7 @@ class Settings:
     repro: str | os.PathLike[str] | None = None
     backend: str | None = None  # that runs the target; None for the runtime of its format
     device: str = "cpu"
+    exact: bool = True  # else each runtime is set up as users get it, even where that costs accuracy
     traces: bool = False  # whether to compare inner tensors even if the outputs match
     deployment: Deployment | None = None  # that the target was written for
 

@@ -37,10 +37,10 @@ class _LiteFormat(Format):
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
     ) -> Loader:
         from graphferry.executor.lite_session import LiteSession
-        from graphferry.verification.running import lite_probe
+        from graphferry.verification.running.lite_probe import LiteProbe
 
         assert source.path is not None
-        return Loader(partial(LiteSession, source.path, device, reading.signature), lite_probe)
+        return Loader(partial(LiteSession, source.path, device, reading.signature), LiteProbe)
 
 
 LITE = _LiteFormat()

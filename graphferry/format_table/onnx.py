@@ -79,15 +79,16 @@ class Onnx(Format):
     ) -> Loader:
         from graphferry.executor.devices import CPU
         from graphferry.executor.openvino_session import OpenVinoSession
-        from graphferry.executor.sessions import OnnxRuntimeSession
-        from graphferry.verification.running import onnx_probe
+        from graphferry.formats.runtime import Probe
+        from graphferry.verification.running.onnx_probe import cut_loader, onnx_loader
 
-        model = source.path or source.live.SerializeToString()
+        model, device = source.path or source.live.SerializeToString(), device or CPU
         if graph is not None and (reading.inputs or reading.outputs or reading.shapes):
             fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
-            return Loader(partial(onnx_probe.open_cut, model, fed, [str(x.name) for x in graph.outputs]), onnx_probe)
-        session = OpenVinoSession if runtime == "openvino" else OnnxRuntimeSession
-        return Loader(partial(session, model, device or CPU), onnx_probe)
+            return cut_loader(model, fed, [str(x.name) for x in graph.outputs], device)
+        if runtime == "openvino":
+            return Loader(partial(OpenVinoSession, model, device), Probe)
+        return onnx_loader(model, device)
 
 
 ONNX = Onnx()

@@ -1,7 +1,6 @@
 """TensorFlow's own files: the GraphDef, the SavedModel and the TF1 checkpoint."""
 
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
 from graphferry.formats.files import OpenFile
@@ -52,20 +51,15 @@ class _TensorFlowFormat(Format):
     def loader(
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
     ) -> Loader:
-        from graphferry.executor.sessions import Loading, TensorFlowSession
         from graphferry.importer.tf.hazards import refuse_hazards
         from graphferry.importer.tf.model import open_model
         from graphferry.importer.tf.signatures import choose_signature
-        from graphferry.importer.tf.store import init_ops, restore_ops
-        from graphferry.verification.running import tensorflow_probe
+        from graphferry.verification.running.tensorflow_loader import tensorflow_loader
 
-        model, content = open_model(source, reading.tag), source.path or source.live.SerializeToString()
+        model = open_model(source, reading.tag)
         if not trusted:
             refuse_hazards(model, reading, source.path)
-        tags, signature = list(model.meta.meta_info_def.tags), choose_signature(model, reading.signature)
-        loading = Loading(model.checkpoint, restore_ops(model), init_ops(model))
-        session = partial(TensorFlowSession, self.name, content, source.is_text, tags, signature, loading, device)
-        return Loader(session, tensorflow_probe)
+        return tensorflow_loader(source, model, choose_signature(model, reading.signature), graph, device)
 
 
 class _GraphDefFormat(_TensorFlowFormat):

@@ -188,7 +188,7 @@ class Search:
 
     def _attributes(self, step: Step) -> dict[str, str]:
         if isinstance(self._source, RuntimeProcess):
-            return dict(self._source.ask(self._source.probe.attributes, step.tensor))
+            return self._source.probe.attributes(step.tensor)
         node = max(step.nodes, key=lambda node: (not _moves_data(node), len(node.attrs)))
         return {name: format_attribute(name, x) for name, x in node.attrs.items() if not isinstance(x, Graph)}
 

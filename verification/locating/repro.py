@@ -13,7 +13,7 @@ from graphferry.verification.running.runners import Runner
 from graphferry.verification.running.tensorflow_probe import placeholder_name
 from graphferry.verification.sampling.samples import Feeds
 
-_FILES = {"README.txt", "model.onnx", "model.pb", "sample.npz", "target_output.npz"}
+_FILES = {"README.txt", "model.onnx", "model.pb", "model.tflite", "sample.npz", "target_output.npz"}
 
 
 def check_folder(folder: Path) -> None:
@@ -32,7 +32,7 @@ def write_repro(
     expected = real.get(step.tensor, step.own)
     name = f"model{format.suffix}"
     if isinstance(runner, RuntimeProcess):
-        model = runner.ask(runner.probe.excerpt, feeds, inputs, step.tensor, expected)
+        model = runner.probe.excerpt(feeds, inputs, step.tensor, expected)
     else:
         model = _rewritten(source, reading._replace(inputs=list(inputs), outputs=[step.tensor], shapes=None), format)
     fed = inputs if format.lists_outputs else {f"{placeholder_name(key)}:0": x for key, x in inputs.items()}

@@ -1,99 +1,30 @@
-"""Looks inside a TensorFlow Lite model with LiteRT's own tools, without the importer. This runs in its process."""
+"""Looks inside a TensorFlow Lite model. `executor.worker.lite_tools` does the work, in LiteRT's process."""
 
-import contextlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-from graphferry.executor.lite_session import LiteSession
+from graphferry.executor.worker import lite_tools
+from graphferry.formats.runtime import Feeds, Probe
 from graphferry.ir.dtypes import Array
 
 
-def open_cut(model: Path, signature: str | None, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> LiteSession:
-    """A session that takes and gives the tensors of these indices, under these names."""
-    return LiteSession(_cut(LiteSession(model, signature=signature), inputs, outputs))
+class LiteProbe(Probe):
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.host.call(lite_tools.tensor_names))
 
+    def has(self, name: str) -> bool:
+        return name in self._names
 
-def tensors(session: LiteSession, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    keeping = LiteSession(session.model, None, session.signature, keeps_tensors=True, uses_xnnpack=session.uses_xnnpack)
-    keeping.invoke(feeds)
-    found = {}
-    for name in names:
-        # Handles have no content, nor has what XNNPACK unpacks for itself.
-        with contextlib.suppress(KeyError, ValueError):
-            found[name] = keeping.read((keeping.tensors if name in keeping.tensors else keeping.fetches)[name])
-    return found
+    def _tensors(self, feeds: Feeds, names: Sequence[str], budget: int) -> dict[str, Array]:
+        return dict(self.host.call(lite_tools.tensors, feeds, names, budget))
 
+    def run_part(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
+        return list(self.host.call(lite_tools.run_part, feeds, outputs))
 
-def attributes(session: LiteSession, tensor: str) -> dict[str, str]:
-    """The options of the operator that makes `tensor`."""
-    operators = _unpacked(session).subgraphs[session.subgraph].operators or ()
-    makers = [op for op in operators if session.tensors.get(tensor) in _listed(op.outputs)]
-    tables = [table for op in makers for table in (op.builtinOptions, op.builtinOptions2) if table is not None]
-    return {name: str(value) for table in tables for name, value in vars(table).items()}
+    def attributes(self, tensor: str) -> dict[str, str]:
+        return dict(self.host.call(lite_tools.attributes, tensor))
 
-
-def excerpt(session: LiteSession, _: object, inputs: Mapping[str, Array], output: str, __: Array) -> bytes:
-    """The operators from `inputs` to `output`, as a model of its own."""
-    known = session.feeds | session.fetches | session.tensors
-    return _cut(session, {name: known[name] for name in inputs}, {output: known[output]}, inputs)
-
-
-def plan(session: LiteSession) -> tuple[int, dict[str, int]]:
-    """How many parts of the first subgraph XNNPACK takes, and how many operators of each kind it leaves."""
-    native = session.native
-    native.AllocateTensors(0)
-    # A part is listed after the operators that it replaces.
-    makers = {tensor: node for node in range(native.NumNodes()) for tensor in native.NodeOutputs(node).tolist()}
-    running: set[int] = set()
-    wanted = native.OutputIndices().tolist()
-    while wanted:
-        if (node := makers.get(wanted.pop())) is not None and node not in running:
-            running.add(node)
-            wanted += native.NodeInputs(node).tolist()
-    counts = Counter(native.NodeName(node) for node in sorted(running))
-    return counts.pop("DELEGATE", 0), dict(counts.most_common())
-
-
-def _unpacked(session: LiteSession) -> Any:
-    from ai_edge_litert.tools.flatbuffer_utils import read_model_from_bytearray
-
-    return read_model_from_bytearray(session.model if isinstance(session.model, bytes) else session.model.read_bytes())
-
-
-def _listed(indices: Any) -> list[int]:
-    return [] if indices is None else [int(index) for index in indices]
-
-
-def _cut(
-    session: LiteSession, inputs: Mapping[str, int], outputs: Mapping[str, int], fed: Mapping[str, Array] | None = None
-) -> bytes:
-    """`fed` gives inputs their shapes."""
-    from ai_edge_litert import schema_py_generated as schema
-    from ai_edge_litert.tools.flatbuffer_utils import convert_object_to_bytearray
-
-    model = _unpacked(session)
-    graph = model.subgraphs[session.subgraph]
-    given, needed, kept = set(inputs.values()), set(outputs.values()), []
-    handles = {index for index, x in enumerate(graph.tensors) if x.type == schema.TensorType.RESOURCE}
-    for op in reversed(graph.operators or ()):
-        made, read = _listed(op.outputs), _listed(op.inputs)
-        if (not made and (not read or not needed.isdisjoint(handles))) or (needed - given).intersection(made):
-            kept.append(op)
-            needed.update(read)
-            for place in (place for place, index in enumerate(made) if index in given):  # fed, and so not to be made
-                made[place] = len(graph.tensors)
-                graph.tensors.append(schema.TensorT(**vars(graph.tensors[op.outputs[place]])))
-            op.outputs = made
-    graph.operators, graph.inputs, graph.outputs = kept[::-1], [*inputs.values()], [*outputs.values()]
-    for name, array in (fed or {}).items():
-        graph.tensors[inputs[name]].shape = list(array.shape)
-    for index, tensor in enumerate(graph.tensors):
-        if index in given or index not in needed:
-            tensor.buffer, tensor.sparsity = 0, None
-    used = {0, *(tensor.buffer for each in model.subgraphs for tensor in each.tensors or ())}
-    model.buffers = [buffer if index in used else schema.BufferT() for index, buffer in enumerate(model.buffers)]
-    sides = ([schema.TensorMapT(name, index) for name, index in side.items()] for side in (inputs, outputs))
-    model.signatureDefs, model.metadata = [schema.SignatureDefT(*sides, "serving_default", session.subgraph)], None
-    return bytes(convert_object_to_bytearray(model))
+    def excerpt(self, feeds: Feeds, inputs: Mapping[str, Array], output: str, result: Array) -> bytes:
+        return bytes(self.host.call(lite_tools.excerpt, inputs, output))

@@ -7,6 +7,7 @@ from graphferry.executor.backends import NUMPY
 from graphferry.exporter.tf.names import valid_name
 from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading
+from graphferry.formats.runtime import Loader
 from graphferry.ir.errors import Error, InvalidModel
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.interface import InterfaceEdits
@@ -52,9 +53,8 @@ class SourceSide:
             self._process = None
         else:
             runtime, trusted = self._process.framework, self._settings.trusted
-            self._process.open(
-                source.format.loader(source, reading, graph, runtime=runtime, device=None, trusted=trusted)
-            )
+            loader = source.format.loader(source, reading, graph, runtime=runtime, device=None, trusted=trusted)
+            self._process.open(_as_set(loader, self._settings))
 
     def runner(self) -> Runner:
         """The framework once it has loaded the model; else the executor, and a note says why."""
@@ -120,7 +120,8 @@ class TargetSide:
             self.notes.append(f"The target was not run in TensorFlow. For a proof, {INSTALL_TENSORFLOW}.")
             return None
         model, runtime, device, trusted = target.model, process.framework, self._settings.device, self._settings.trusted
-        process.open(model.format.loader(model, Reading(), None, runtime=runtime, device=device, trusted=trusted))
+        loader = model.format.loader(model, Reading(), None, runtime=runtime, device=device, trusted=trusted)
+        process.open(_as_set(loader, self._settings))
         try:
             process.wait()
         except Rejected as error:
@@ -133,6 +134,10 @@ class TargetSide:
     def _imported(self, target: TargetFile, outputs: list[str] | None) -> ExecutorRunner:
         graph, settings = target.model.read(Reading(outputs=outputs and list(dict.fromkeys(outputs)))), self._settings
         return ExecutorRunner(graph, settings.timeout, settings.backend or NUMPY, settings.device)
+
+
+def _as_set(loader: Loader, settings: Settings) -> Loader:
+    return loader if settings.exact or loader.usual is None else loader._replace(open=loader.usual)
 
 
 def _tensor_name(name: str) -> str:

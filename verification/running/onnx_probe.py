@@ -1,47 +1,120 @@
-"""Looks inside an ONNX model by editing its proto, without the importer. This runs in the runtime's process."""
+"""Looks inside an ONNX model by editing its proto, without the importer."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from graphferry.executor.sessions import OnnxRuntimeSession
+from graphferry.executor.worker.onnx_runtime import OnnxRuntimeSession
+from graphferry.formats import wire
+from graphferry.formats.files import OpenFile
+from graphferry.formats.runtime import Feeds, Host, Loader, Probe, Rejected, Session
+from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array, DType
 
-
-def open_cut(model: Path | bytes, inputs: Mapping[str, DType], outputs: Sequence[str]) -> OnnxRuntimeSession:
-    """A session that takes `inputs`, of any shape, and gives `outputs`."""
-    proto = _load(model)
-    _cut(proto.graph, {name: _info(name, dtype) for name, dtype in inputs.items()}, outputs)
-    return OnnxRuntimeSession(proto.SerializeToString(), folder=model.parent if isinstance(model, Path) else None)
+_SATURATION = (
+    "On this CPU, a default session of ONNX Runtime gives other results: without VNNI, its uint8 by int8 kernels"
+    " saturate. The check used its exact arithmetic, which the session option session.x64quantprecision=1 turns on."
+)
 
 
-def tensors(session: OnnxRuntimeSession, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    proto = _load(session.model)
-    computed = {name for node in proto.graph.node for name in node.output}
-    present = [name for name in names if name in computed]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in present if name not in session.outputs)
-    exposed = OnnxRuntimeSession(proto.SerializeToString(), session.device, session.folder)
-    return dict(zip(present, exposed.run(feeds, present), strict=False))
+def onnx_loader(model: Path | bytes, device: str, folder: Path | None = None) -> Loader:
+    """`folder` holds the external data of a model that is given as bytes."""
+    folder = model.parent if isinstance(model, Path) else folder
+    opener = partial(OnnxRuntimeSession, device=device, folder=folder, is_exact=True)
+    probe = partial(OnnxProbe, model=model, opener=opener, folder=folder)
+    return Loader(partial(opener, model), probe, usual=partial(opener, model, is_exact=False))
 
 
-def attributes(session: OnnxRuntimeSession, tensor: str) -> dict[str, str]:
-    """Those of the node that makes `tensor`."""
-    nodes = [node for node in _load(session.model).graph.node if tensor in node.output]
-    printed = [onnx.helper.printable_attribute(attribute) for node in nodes for attribute in node.attribute]
-    return {name: value for name, _, value in (str(text).partition(" = ") for text in printed)}
+def cut_loader(model: Path | bytes, inputs: Mapping[str, DType], outputs: Sequence[str], device: str) -> Loader:
+    """For the part that takes `inputs`, of any shape, and gives `outputs`."""
+    part = _cut(_load(model), {name: _info(name, dtype) for name, dtype in inputs.items()}, outputs)
+    return onnx_loader(part.SerializeToString(), device, model.parent if isinstance(model, Path) else None)
 
 
-def excerpt(session: OnnxRuntimeSession, _: object, inputs: Mapping[str, Array], output: str, result: Array) -> bytes:
-    """The nodes from `inputs` to `output`, as a model of its own."""
-    proto = _load(session.model)
-    _cut(proto.graph, {name: _info(name, x.dtype, x.shape) for name, x in inputs.items()}, [output])
-    proto.graph.output[0].CopyFrom(_info(output, result.dtype, result.shape))
-    if session.folder is not None:
-        onnx.load_external_data_for_model(proto, str(session.folder))
-    return proto.SerializeToString()
+class OnnxProbe(Probe):
+    def __init__(self, host: Host, model: Path | bytes, opener: partial[Session], folder: Path | None) -> None:
+        """`opener` opens a session, given a model and perhaps a `patch` to merge into it."""
+        super().__init__(host)
+        self._model, self._opener, self._folder = model, opener, folder
+        self._exposing = lru_cache(4)(self._open_exposing)
+        self._part = lru_cache(4)(self._open_part)
+
+    @cached_property
+    def _outline(self) -> onnx.ModelProto:
+        """The model, perhaps without the content of its large tensors."""
+        if isinstance(self._model, bytes):
+            return self._whole
+        outline: onnx.ModelProto = wire.parse_file(OpenFile(self._model), onnx.ModelProto, "onnx.TensorProto.raw_data")
+        return outline
+
+    @cached_property
+    def _whole(self) -> onnx.ModelProto:
+        return _load(self._model)
+
+    @cached_property
+    def _producers(self) -> dict[str, onnx.NodeProto]:
+        return {name: node for node in self._outline.graph.node for name in node.output if name}
+
+    def has(self, name: str) -> bool:
+        return name in self._producers
+
+    def _tensors(self, feeds: Feeds, names: Sequence[str], budget: int) -> dict[str, Array]:
+        if not names:
+            return {}
+        added = frozenset(names) - set(self.host.outputs)
+        return dict(self.host.call("tensors", feeds, names, budget, on=self._exposing(added) if added else None))
+
+    def _open_exposing(self, names: frozenset[str]) -> partial[Session]:
+        patch = onnx.ModelProto(graph=onnx.GraphProto(output=[onnx.ValueInfoProto(name=x) for x in sorted(names)]))
+        return partial(self._opener, self._model, patch=patch.SerializeToString())
+
+    def run_part(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
+        types = tuple((name, x.dtype if isinstance(x, np.ndarray) else None) for name, x in feeds.items())
+        opener, needed = self._part(types, tuple(dict.fromkeys(outputs)))
+        if missing := [name for name in needed if name not in feeds]:
+            raise Rejected(f"that part also depends on {missing[0]!r}")
+        return list(self.host.call("run", {name: feeds[name] for name in needed}, outputs, on=opener))
+
+    def _open_part(
+        self, types: tuple[tuple[str, DType | None], ...], outputs: tuple[str, ...]
+    ) -> tuple[partial[Session], list[str]]:
+        inputs = {name: _info(name, dtype) for name, dtype in types if dtype is not None}
+        part = _cut(self._whole, inputs, outputs, drops_unused=True)
+        stored = {tensor.name for tensor in part.graph.initializer}
+        needed = [value.name for value in part.graph.input if value.name not in stored]
+        return partial(self._opener, part.SerializeToString()), needed
+
+    def attributes(self, tensor: str) -> dict[str, str]:
+        node = self._producers.get(tensor, onnx.NodeProto())
+        printed = [onnx.helper.printable_attribute(attribute) for attribute in node.attribute]
+        return {name: value for name, _, value in (str(text).partition(" = ") for text in printed)}
+
+    def excerpt(self, feeds: Feeds, inputs: Mapping[str, Array], output: str, result: Array) -> bytes:
+        part = _cut(self._whole, {name: _info(name, x.dtype, x.shape) for name, x in inputs.items()}, [output])
+        part.graph.output[0].CopyFrom(_info(output, result.dtype, result.shape))
+        if self._folder is not None:
+            onnx.load_external_data_for_model(part, str(self._folder))
+        return part.SerializeToString()
+
+    def caveats(self, feeds: Feeds) -> list[str]:
+        if not any(word in node.op_type for node in self._producers.values() for word in ("Quant", "QLin", "Integer")):
+            return []
+        usual, outputs = partial(self._opener, self._model, is_exact=False), self.host.outputs
+        results = [self.host.run(feeds, outputs), self.host.run(feeds, outputs)]
+        is_steady = all(map(_are_close, *results))
+        saturates = is_steady and not all(map(_are_close, results[0], self.host.call("run", feeds, outputs, on=usual)))
+        return [_SATURATION] * saturates
+
+
+def _are_close(one: object, other: object) -> bool:
+    if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray) or one.dtype == dtypes.STRING:
+        return True
+    mine, theirs = (np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0) for x in (one, other))
+    return mine.shape == theirs.shape and np.allclose(mine, theirs, 0, 1e-4 * np.abs(mine).max(initial=0))
 
 
 def _load(model: Path | bytes) -> onnx.ModelProto:
@@ -49,10 +122,17 @@ def _load(model: Path | bytes) -> onnx.ModelProto:
 
 
 def _info(name: str, dtype: DType, shape: Sequence[int] | None = None) -> onnx.ValueInfoProto:
-    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    return onnx.helper.make_tensor_value_info(name, dtypes.to_onnx(dtype), shape)
 
 
-def _cut(graph: onnx.GraphProto, inputs: Mapping[str, onnx.ValueInfoProto], outputs: Sequence[str]) -> None:
+def _cut(
+    model: onnx.ModelProto,
+    inputs: Mapping[str, onnx.ValueInfoProto],
+    outputs: Sequence[str],
+    *,
+    drops_unused: bool = False,
+) -> onnx.ModelProto:
+    graph = model.graph
     producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     needed, kept, pending = set(outputs), set(), list(outputs)
     while pending:
@@ -62,21 +142,18 @@ def _cut(graph: onnx.GraphProto, inputs: Mapping[str, onnx.ValueInfoProto], outp
             fresh = set(_reads(graph.node[producers[name]])) - needed
             needed |= fresh
             pending += fresh
-    for node in graph.node:  # a node that is kept for one output must not also define another that is now fed
+    part = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    part.graph.name = graph.name
+    part.graph.node.extend(graph.node[index] for index in sorted(kept))
+    for node in part.graph.node:  # a node that is kept for one output must not also define another that is now fed
         node.output[:] = [f"{name}/replaced" if name in inputs else name for name in node.output]
-    _keep(graph.node, kept)
-    needed -= inputs.keys()
-    _keep(graph.initializer, {index for index, item in enumerate(graph.initializer) if item.name in needed})
-    _keep(graph.input, {index for index, item in enumerate(graph.input) if item.name in needed})
-    graph.input.extend(inputs.values())
-    del graph.value_info[:], graph.output[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-
-
-def _keep(field: Any, indices: Collection[int]) -> None:
-    for index in reversed(range(len(field))):
-        if index not in indices:
-            del field[index]
+    unfed = needed - inputs.keys()
+    part.graph.initializer.extend(item for item in graph.initializer if item.name in unfed)
+    part.graph.sparse_initializer.extend(item for item in graph.sparse_initializer if item.values.name in unfed)
+    part.graph.input.extend(item for item in graph.input if item.name in unfed)
+    part.graph.input.extend(info for name, info in inputs.items() if name in needed or not drops_unused)
+    part.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    return part
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:

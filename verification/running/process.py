@@ -1,49 +1,43 @@
 """A session in a subprocess."""
 
 import os
-import pickle
 import re
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from operator import methodcaller
-from types import ModuleType
-from typing import Any, Self, TypeVar
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
 
-from graphferry.formats.format import Loader
-from graphferry.ir.errors import Error, Unsupported
-
-T = TypeVar("T")
+from graphferry.executor.devices import NoSuchDevice
+from graphferry.executor.worker import wire
+from graphferry.formats.runtime import Feeds, Loader, Probe, Session
+from graphferry.formats.runtime import Rejected as Rejected
+from graphferry.formats.runtime import RuntimeLost as RuntimeLost
+from graphferry.ir.errors import Unsupported
 
 TIMEOUT = 300.0  # seconds for a runtime to load a model, or to run it once
-_NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+_NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ai_edge_litert": "LiteRT"}
 _LONGEST_MESSAGE = 500
-_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-_MISSING_KERNEL = re.compile("support|implement|OpKernel", re.IGNORECASE)
 _PYTHON_STACK = re.compile("^Graph execution error:.*?(?=Node: )")
-
-
-class Rejected(Error):
-    """A runtime answered with an error."""
-
-
-class RuntimeLost(Error):
-    """A runtime crashed or hung."""
+_SERVE = Path(wire.__file__).with_name("serve.py")
+_MOST_OTHER_SESSIONS = 3  # each may hold all the weights once more
+_PIPE_BYTES = 1 << 20
 
 
 class RuntimeProcess:
-    """Starts importing its framework at once, while the caller goes on working."""
+    """Starts loading its framework at once, while the caller goes on working."""
 
-    def __init__(self, framework: str, timeout: float | None = None) -> None:
+    def __init__(self, framework: str, timeout: float | None = None, python: Path | None = None) -> None:
+        """`python` is the interpreter that has the framework, if that is not graphferry's own."""
         self.framework = framework
         self.runtime = _NAMES.get(framework, framework)
         self.inputs: list[str] = []
         self.outputs: list[str] = []
-        self._timeout = timeout or TIMEOUT
+        self._timeout, self._python = timeout or TIMEOUT, python
         self._opening: Future[Any] | None = None
-        self._may_add_onednn = framework == "tensorflow" and _ONEDNN not in os.environ
         self._start({})
 
     def __enter__(self) -> Self:
@@ -52,15 +46,18 @@ class RuntimeProcess:
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def _start(self, settings: dict[str, str]) -> None:
+    def _start(self, environment: Mapping[str, str]) -> None:
+        self._environment, self._is_lost = environment, False
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "graphferry.verification.running.worker", self.framework],
+            [self._python or sys.executable, _SERVE, self.framework],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | settings,
+            env={**os.environ, **environment},
+            pipesize=_PIPE_BYTES,
         )
         self._thread = ThreadPoolExecutor(1)
+        self._others: dict[partial[Session], int] = {}  # the one that was used last comes last
 
     def _stop(self) -> None:
         self._process.kill()
@@ -69,65 +66,94 @@ class RuntimeProcess:
 
     def open(self, loader: Loader) -> None:
         """Start loading a model. `wait` tells how that went."""
-        self._loader = loader
-        self._opening = self._thread.submit(self._exchange, (True, loader.open, ()))
-
-    @property
-    def probe(self) -> ModuleType:
-        if self._loader.probe is None:
-            raise Unsupported(f"{self.runtime} shows no inner tensors")
-        return self._loader.probe
+        if loader.environment != self._environment or self._is_lost:
+            self._stop()
+            self._start(loader.environment)
+        self._loader, self._probe = loader, loader.probe and loader.probe(self)
+        self._opening = self._thread.submit(self._exchange, _opening(0, loader.open))
 
     def wait(self) -> None:
         assert self._opening is not None
         try:
             self.runtime, self.inputs, self.outputs = self._answer(self._opening)
         except Rejected as rejection:
-            self._reopen_with_onednn(rejection)
+            self._retry(rejection)
 
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
-        return list(self.ask(methodcaller("run", dict(feeds), list(outputs))))
+    @property
+    def probe(self) -> Probe:
+        self._revive()
+        if self._probe is None:
+            raise Unsupported(f"{self.runtime} shows no inner tensors")
+        return self._probe
 
-    def ask(self, function: Callable[..., T], *arguments: Any) -> T:
-        """`function(session, *arguments)`, called where the session lives."""
+    def run(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
         try:
-            return self._answer(self._thread.submit(self._exchange, (False, function, arguments)))
+            return list(self.call("run", feeds, outputs))
         except Rejected as rejection:
-            self._reopen_with_onednn(rejection)
-        return self.ask(function, *arguments)
+            self._retry(rejection)
+        return self.run(feeds, outputs)
 
-    def _reopen_with_onednn(self, rejection: Rejected) -> None:
-        """TensorFlow's plain CPU kernels lack channels first, and many groups and dilations; else raise `rejection`.
+    def call(self, method: str | Callable[..., object], *arguments: object, on: partial[Session] | None = None) -> Any:
+        """As `Host` describes it."""
+        self._revive()
+        number = 0 if on is None else self._number_of(on)
+        return self._ask("call", number, method if isinstance(method, str) else _named(method), arguments)
 
-        oneDNN is not on from the start: with AVX2 alone, it can convolve a batch of one 150 times more slowly.
-        """
-        if not self._may_add_onednn or not _MISSING_KERNEL.search(rejection.cause):
+    def _revive(self) -> None:
+        """A crash costs only the request that caused it."""
+        if self._is_lost:
+            self.open(self._loader)
+            self.wait()
+
+    def _number_of(self, opener: partial[Session]) -> int:
+        if (number := self._others.pop(opener, None)) is None:
+            if len(self._others) == _MOST_OTHER_SESSIONS:
+                del self._others[next(iter(self._others))]
+            number = min({*range(1, _MOST_OTHER_SESSIONS + 1)} - {*self._others.values()})
+            self._ask(*_opening(number, opener))
+        self._others[opener] = number
+        return number
+
+    def _retry(self, rejection: Rejected) -> None:
+        """Load the model in the next way that its loader knows; else raise `rejection`."""
+        loader = self._loader.retry and self._loader.retry(rejection.cause)
+        if not loader:
             raise rejection
-        self._may_add_onednn = False
-        self._stop()
-        self._start({_ONEDNN: "1"})
-        self.open(self._loader)
+        self._is_lost = True
+        self.open(loader)
         self.wait()
 
-    def _exchange(self, request: object) -> Any:
-        assert self._process.stdin is not None and self._process.stdout is not None
-        pickle.dump(request, self._process.stdin)
-        self._process.stdin.flush()
-        return pickle.load(self._process.stdout)
+    def _ask(self, *request: object) -> Any:
+        return self._answer(self._thread.submit(self._exchange, request))
+
+    def _exchange(self, request: Sequence[object]) -> Any:
+        assert self._process.stdin is not None
+        wire.send(self._process.stdin, request)
+        return wire.receive(self._process.stdout)
 
     def _answer(self, exchange: Future[Any]) -> Any:
         try:
-            succeeded, answer = exchange.result(self._timeout)
+            outcome, answer, *remedy = exchange.result(self._timeout)
         except TimeoutError:
+            self._is_lost = True
             self._process.kill()
-            remedy = "If the model is that slow, raise --timeout."
-            raise RuntimeLost(f"{self.runtime} hung: no answer in {self._timeout:g} s", remedy=remedy) from None
-        except (EOFError, OSError, pickle.UnpicklingError):
+            advice = "If the model is that slow, raise --timeout."
+            raise RuntimeLost(f"{self.runtime} hung: no answer in {self._timeout:g} s", remedy=advice) from None
+        except (EOFError, OSError):
+            self._is_lost = True
             code = self._process.wait()
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             raise RuntimeLost(f"{self.runtime} crashed ({cause})") from None
-        if succeeded:
+        if outcome == "ok":
             return answer
-        if isinstance(answer, Error):
-            raise answer
+        if outcome == "no device":
+            raise NoSuchDevice(answer, remedy=remedy[0])
         raise Rejected(_PYTHON_STACK.sub("", " ".join(answer.split()))[:_LONGEST_MESSAGE])
+
+
+def _opening(number: int, opener: partial[Session]) -> tuple[object, ...]:
+    return "open", number, _named(opener.func), opener.args, opener.keywords
+
+
+def _named(function: Callable[..., object]) -> str:
+    return f"{function.__module__}:{function.__name__}"

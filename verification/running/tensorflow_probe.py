@@ -1,107 +1,90 @@
-"""Looks inside a model that TensorFlow has loaded, without the importer. This runs in the runtime's process."""
+"""Looks inside a model that TensorFlow has loaded."""
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-from graphferry.executor.sessions import TensorFlowSession, import_tensorflow
-from graphferry.ir.dtypes import Array
+import numpy as np
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+from graphferry.formats.runtime import Feeds, Host, Probe, Rejected
+from graphferry.formats.tf import schemas
+from graphferry.formats.tf.dtypes import to_tf
+from graphferry.formats.tf.graph_writer import graph_message, set_shape
+from graphferry.formats.tf.records import NodeDef, Ref, parse_ref, tensor_name
+from graphferry.formats.tf.schemas import Message
+from graphferry.ir import dtypes
+from graphferry.ir.dtypes import Array
+from graphferry.ir.tensors import Tensor
+from graphferry.verification.running.tensorflow_inlining import Inlined, add_node, callees
+
 _STORED = ("ReadVariableOp", "Variable", "VariableV2")
 
 
-class _Inlined:
-    """TensorFlow cannot fetch from inside a function, so each call gets a copy of its body beside it."""
+class TensorFlowProbe(Probe):
+    def __init__(self, host: Host, graph: Message, inlined: Callable[[], Inlined], ports: Mapping[str, str]) -> None:
+        """`graph` is the GraphDef that the session has, and `ports` are the tensors of its signature's outputs."""
+        super().__init__(host)
+        self._graph, self._make_inlined, self._ports = graph, inlined, ports
 
-    def __init__(self, session: TensorFlowSession) -> None:
-        graph = session.session.graph
-        self.ops = {op.name: op for op in graph.get_operations()}  # named CALL/NODE, as the importer names them
-        self.bodies: dict[Any, Any] = {}  # for each output of a call, the same tensor in the copy
-        self._functions = {f.signature.name: f for f in graph.as_graph_def().library.function}
-        self._graph = graph
+    @cached_property
+    def _inlined(self) -> Inlined:
+        inlined = self._make_inlined()
+        added = inlined.extension()
+        if added.node and added.node[0].name not in {x.name for x in self._graph.node}:
+            self.host.call("extend", added.SerializeToString())
+        return inlined
 
-    def tensor(self, name: str) -> Any:
-        node, _, index = name.rpartition(":")
-        for end in [at for at, char in enumerate(node) if char == "/"]:
-            call = self.ops.get(node[:end])
-            if call is not None and call.type in _CALLS and call.outputs and call.outputs[0] not in self.bodies:
-                self._inline(node[:end], call)
-        op = self.ops.get(node)
-        is_there = op is not None and index.isdecimal() and int(index) < len(op.outputs)
-        return op.outputs[int(index)] if op is not None and is_there and self._graph.is_fetchable(op) else None
+    def has(self, name: str) -> bool:
+        return self._inlined.tensor(name) is not None
 
-    def _inline(self, name: str, call: Any) -> None:
-        from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
+    def _tensors(self, feeds: Feeds, names: Sequence[str], budget: int) -> dict[str, Array]:
+        own = {name: tensor for name in names if (tensor := self._inlined.tensor(name))}
+        shown = self.host.call("tensors", feeds, [*dict.fromkeys(own.values())], budget) if own else {}
+        return {name: shown[tensor] for name, tensor in own.items() if tensor in shown}
 
-        function = self._functions[call.get_attr("f").name]
-        with self._graph.as_default():
-            body, flat_names = function_def_to_graph_def(function, include_library_functions=False)
-            body.ClearField("library")
-            given = {f"{arg.name}:0": x for arg, x in zip(function.signature.input_arg, call.inputs, strict=True)}
-            nodes = [node.name for node in body.node]
-            ops = dict(zip(nodes, import_tensorflow().import_graph_def(body, given, nodes, "inlined"), strict=True))
-        self.ops.update({f"{name}/{node}": op for node, op in ops.items() if f"{node}:0" not in given})
-        for output, arg in zip(call.outputs, function.signature.output_arg, strict=True):
-            result = flat_names[function.ret[arg.name]]
-            node, _, index = result.rpartition(":")
-            self.bodies[output] = given[result] if result in given else ops[node].outputs[int(index)]
+    def run_part(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
+        fed = {x if x in self.host.inputs else self._inlined.tensor(x): array for x, array in feeds.items()}
+        fetches = [self._inlined.tensor(self._ports.get(name, name)) for name in outputs]
+        if None in fetches:
+            raise Rejected(f"the model has no tensor {outputs[fetches.index(None)]!r}")
+        return list(self.host.call("run_part", {name: array for name, array in fed.items() if name}, fetches))
 
+    def attributes(self, tensor: str) -> dict[str, str]:
+        node = self._inlined.nodes.get(parse_ref(tensor)[0])
+        attrs = {} if node is None else node.record.attrs
+        return {name: _spelt(attrs[name]) for name in sorted(attrs) if not name.startswith("_")}
 
-_inlined = functools.cache(_Inlined)
-
-
-def tensors(session: TensorFlowSession, feeds: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    found = {name: _inlined(session).tensor(name) for name in names}
-    present = {name: x for name, x in found.items() if x is not None and x.dtype.is_numpy_compatible}
-    with session.session.graph.as_default():  # TensorFlow fuses the Sigmoid of a swish away even if it is fetched
-        copies = [import_tensorflow().identity(x) if x.op.type == "Sigmoid" else x for x in present.values()]
-    return dict(zip(present, session.fetch(feeds, copies), strict=True))
-
-
-def attributes(session: TensorFlowSession, tensor: str) -> dict[str, str]:
-    """Those of the node that makes `tensor`."""
-    found = _inlined(session).tensor(tensor)
-    names = [] if found is None else sorted(name for name in found.op.node_def.attr if not name.startswith("_"))
-    return {name: _spelt(found.op.get_attr(name)) for name in names}
-
-
-def excerpt(
-    session: TensorFlowSession, feeds: Mapping[str, Any], inputs: Mapping[str, Array], output: str, _: Array
-) -> bytes:
-    """The nodes from `inputs` to `output`, as a frozen GraphDef."""
-    tf, inlined = import_tensorflow().compat.v1, _inlined(session)
-    last = inlined.tensor(output)
-    names = {op: name for name, op in inlined.ops.items()}
-    with tf.Graph().as_default() as part:
-        fed = {}
+    def excerpt(self, feeds: Feeds, inputs: Mapping[str, Array], output: str, result: Array) -> bytes:
+        """A frozen GraphDef."""
+        inlined, part = self._inlined, schemas.message_class("GraphDef")(versions=self._graph.versions)
         for name, array in inputs.items():
-            tensor = inlined.tensor(name)
-            fed[tensor] = tf.placeholder(tensor.dtype, array.shape, placeholder_name(name)).name
-    graph = part.as_graph_def()
-    graph.library.CopyFrom(session.session.graph.as_graph_def().library)
-    copied, pending = {last.op}, [last.op]
-    while pending:
-        op = pending.pop()
-        node = graph.node.add(name=names[op], op=op.type)
-        if op.type in _STORED:
-            content = tf.make_tensor_proto(session.fetch(feeds, op.outputs)[0], op.outputs[0].dtype.base_dtype)
-            node.op, node.attr["dtype"].type = "Const", content.dtype
-            node.attr["value"].tensor.CopyFrom(content)
-            continue
-        for key, attr in op.node_def.attr.items():
-            if not key.startswith("_"):
-                node.attr[key].CopyFrom(attr)
-        for tensor in op.inputs:
-            while tensor not in fed and tensor in inlined.bodies:
-                tensor = inlined.bodies[tensor]
-            node.input.append(fed.get(tensor) or f"{names[tensor.op]}:{tensor.value_index}")
-            if tensor not in fed and tensor.op not in copied:
-                copied.add(tensor.op)
-                pending.append(tensor.op)
-    if not any(attr.HasField("func") or attr.list.func for node in graph.node for attr in node.attr.values()):
-        graph.ClearField("library")
-    return bytes(graph.SerializeToString())
+            node = part.node.add(name=placeholder_name(name), op="Placeholder")
+            node.attr["dtype"].type = to_tf(array.dtype)
+            set_shape(node.attr["shape"].shape, array.shape)
+        fed = {inlined.resolved(parse_ref(name)): placeholder_name(name) for name in inputs}
+        pending = [inlined.resolved(parse_ref(output))[0]]
+        copied = set(pending)
+        while pending:
+            proto, _, operands, _ = inlined.nodes[name := pending.pop()]
+            if proto.op in _STORED:
+                content = self._tensors(feeds, [f"{name}:0"], 1 << 31)[f"{name}:0"]
+                constant = NodeDef(name, "Const", (), {"value": Tensor.of(content), "dtype": content.dtype})
+                part.node.extend(graph_message([constant], []).node)
+                continue
+            refs = [self._behind_calls(ref, fed) for ref in operands]
+            add_node(part, name, proto, [fed.get(ref) or tensor_name(ref) for ref in refs])
+            pending += (fresh := {ref[0] for ref in refs if ref not in fed} - copied)
+            copied |= fresh
+        library = {function.signature.name: function for function in self._graph.library.function}
+        if any(callees(node, library) for node in part.node):
+            part.library.CopyFrom(self._graph.library)
+        return bytes(part.SerializeToString())
+
+    def _behind_calls(self, ref: Ref, fed: Collection[Ref]) -> Ref:
+        """Skip the copies at the ends of inlined calls."""
+        while (ref := self._inlined.resolved(ref)) not in fed and not self._inlined.nodes[ref[0]].record.name:
+            ref = self._inlined.nodes[ref[0]].inputs[0]
+        return ref
 
 
 def placeholder_name(tensor: str) -> str:
@@ -109,9 +92,9 @@ def placeholder_name(tensor: str) -> str:
     return tensor.removesuffix(":0").replace(":", "_")
 
 
-def _spelt(attribute: Any) -> str:
-    if isinstance(attribute, list):
+def _spelt(attribute: object) -> str:
+    if isinstance(attribute, tuple) and not hasattr(attribute, "name"):
         return f"[{', '.join(map(_spelt, attribute))}]"
-    if isinstance(attribute, bytes):
-        return attribute.decode(errors="replace")
+    if isinstance(attribute, np.dtype):
+        return dtypes.name_of(attribute)
     return " ".join(str(getattr(attribute, "name", attribute)).split())
