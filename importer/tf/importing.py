@@ -80,7 +80,7 @@ class _Import:
                 if self.signature:  # it may know sizes that inference cannot tell
                     output.refine(self.signature.shapes.get(self.signature.outputs.get(name, ref)) or None)
             if state:
-                (expose_state if self.state else drop_state)(translator, state)
+                (expose_state if self.state else drop_state)(b, state)
         return b.graph
 
 

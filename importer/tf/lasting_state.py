@@ -3,6 +3,7 @@
 from graphferry.importer.tf.effects import resource_key
 from graphferry.importer.tf.program import Schedule
 from graphferry.importer.tf.translator import Outputs, TfTranslator
+from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Origin
 from graphferry.ir.value import Value
@@ -27,20 +28,20 @@ def open_state(translator: TfTranslator, schedule: Schedule) -> dict[Resource, l
     return state
 
 
-def expose_state(translator: TfTranslator, state: dict[Resource, list[Value]]) -> None:
-    graph = translator.b.graph
+def expose_state(b: Builder, state: dict[Resource, list[Value]]) -> None:
+    graph = b.graph
     starts = {value for inputs in state.values() for value in inputs}
     taken = {value.name for value in (*graph.inputs, *graph.outputs) if value not in starts}
     for resource, inputs in state.items():
         for start, end in zip(inputs, resource.read(), strict=True):
             while start.name in taken or f"{start.name}_next" in taken:
                 start.name = f"{start.name}_state"
-            taken.update((start.name, translator.b.output(f"{start.name}_next", end).name))
+            taken.update((start.name, b.output(f"{start.name}_next", end).name))
 
 
-def drop_state(translator: TfTranslator, state: dict[Resource, list[Value]]) -> None:
+def drop_state(b: Builder, state: dict[Resource, list[Value]]) -> None:
     """Remove the inputs again. That is exact only if no output depends on what an earlier call left."""
-    graph = translator.b.graph
+    graph = b.graph
     used = {value for node in (*graph.nodes, graph.sink) for value in node.inputs}
     if lasting := [resource.name for resource, inputs in state.items() if not used.isdisjoint(inputs)]:
         names = ", ".join(map(repr, lasting[:10])) + (f" and {len(lasting) - 10} more" if len(lasting) > 10 else "")
@@ -49,4 +50,4 @@ def drop_state(translator: TfTranslator, state: dict[Resource, list[Value]]) -> 
     dropped = {value for inputs in state.values() for value in inputs}
     graph.inputs = [value for value in graph.inputs if value not in dropped]
     names = ", ".join(repr(resource.name) for resource in list(state)[:10])
-    translator.b.note(f"Updates that no output depends on were dropped: of {names}.")
+    b.note(f"Updates that no output depends on were dropped: of {names}.")

@@ -32,7 +32,7 @@ def suppress(b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, f
 def suppress_and_count(
     b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, floor: Value, *, pad_to_max_output_size: bool
 ) -> list[Value]:
-    return _counted(b, [suppress(b, boxes, scores, most, iou, floor)], most if pad_to_max_output_size else None)
+    return counted(b, [suppress(b, boxes, scores, most, iou, floor)], most if pad_to_max_output_size else None)
 
 
 @from_tf("NonMaxSuppressionV5")
@@ -50,19 +50,19 @@ def suppress_softly(
     boxes, scores = ranked(b, boxes, 2), ranked(b, scores, 1)
 
     def soft() -> list[Value]:
-        overlap_with = _overlaps(b, b.cast(boxes, FLOAT32))
+        overlap_with = overlaps_of(b, b.cast(boxes, FLOAT32))
 
         def decay(index: Value, current: Value) -> Value:
             overlap = overlap_with(index)
             return current * b.cast(b.Exp(-0.5 / b.cast(sigma, FLOAT32) * overlap * overlap), scores.dtype)
 
-        return _select_in_turn(b, scores, most, floor, decay)
+        return select_in_turn(b, scores, most, floor, decay)
 
     def hard() -> list[Value]:
         indices = suppress(b, boxes, scores, most, iou, floor)
         return [indices, b.Gather(scores, indices)]
 
-    return _counted(b, b.if_(sigma > 0, soft, hard), most if pad_to_max_output_size else None)
+    return counted(b, b.if_(sigma > 0, soft, hard), most if pad_to_max_output_size else None)
 
 
 @from_tf("NonMaxSuppressionWithOverlaps")
@@ -70,7 +70,7 @@ def suppress_by_table(b: Builder, overlaps: Value, scores: Value, most: Value, l
     def drop(index: Value, current: Value) -> Value:
         return b.Where(b.Gather(ranked(b, overlaps, 2), index, axis=1) > limit, -np.inf, current)
 
-    return _select_in_turn(b, ranked(b, scores, 1), most, floor, drop)[0]
+    return select_in_turn(b, ranked(b, scores, 1), most, floor, drop)[0]
 
 
 @from_tf("CombinedNonMaxSuppression", limits="equal scores, whose order TensorFlow leaves open, go by class and box")
@@ -92,7 +92,7 @@ def suppress_per_class(
     boxes = b.Squeeze(boxes, [2]) if is_shared else b.move_axis(boxes, 2, 1)
     most_per_class, most = b.cast(most_per_class, INT64), b.cast(most, INT64)
     most = b.Min(most, most_per_class * classes) if pad_per_class else most
-    survivors = b.Flatten(_surviving_scores(b, boxes, scores, most_per_class, iou, floor), axis=1)
+    survivors = b.Flatten(surviving_scores(b, boxes, scores, most_per_class, iou, floor), axis=1)
     if (lowest := floor.constant()) is not None and (lowest >= _BLANK).all():
         best, at = b.many("TopK", b.Pad(survivors, [0, 0, 0, most], -np.inf), [most], outputs=2)
         is_valid = is_real = best > -np.inf
@@ -122,7 +122,7 @@ def _select(b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, fl
     return b.NonMaxSuppression(b.cast(boxes, FLOAT32), b.cast(scores, FLOAT32), [most], iou, floor)
 
 
-def _surviving_scores(b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, floor: Value) -> Value:
+def surviving_scores(b: Builder, boxes: Value, scores: Value, most: Value, iou: Value, floor: Value) -> Value:
     """`scores` [batch, classes, count], with -inf for each suppressed box. `boxes` may have an axis of classes."""
     batch, classes, count = sizes_of(b, scores)
     grouped = scores
@@ -134,14 +134,14 @@ def _surviving_scores(b: Builder, boxes: Value, scores: Value, most: Value, iou:
     return b.reshape(survivors, [batch, classes, count])
 
 
-def _counted(b: Builder, results: list[Value], length: Value | None) -> list[Value]:
+def counted(b: Builder, results: list[Value], length: Value | None) -> list[Value]:
     count = b.dim(results[0], 0)
     if length is not None:
         results = [b.reshape(b.Pad(result, [0, b.cast(length, INT64) - count]), [length]) for result in results]
     return [*results, b.cast(count, INT32)]
 
 
-def _overlaps(b: Builder, boxes: Value) -> Callable[[Value], Value]:
+def overlaps_of(b: Builder, boxes: Value) -> Callable[[Value], Value]:
     """A function from a box's index to its intersection over union with every box."""
     corners = b.narrow(boxes, 1, 0, 2), b.narrow(boxes, 1, 2, 4)
     low, high = b.Min(*corners), b.Max(*corners)
@@ -158,7 +158,7 @@ def _overlaps(b: Builder, boxes: Value) -> Callable[[Value], Value]:
     return overlap_with
 
 
-def _select_in_turn(
+def select_in_turn(
     b: Builder, scores: Value, most: Value, floor: Value, rescore: Callable[[Value, Value], Value]
 ) -> list[Value]:
     """Take the best box, let `rescore(index, scores)` lower the rest, and repeat. Gives indices and scores."""

@@ -33,7 +33,7 @@ def convolution(
     window = layout.window(sizes_of(b, filter)[:-2], strides, padding, dilations, explicit_paddings)
     if "Depthwise" in op and not any(isinstance(dim, int) for dim in (x.shape[1], filter.shape[2])):
         return _depthwise_on_any_channels(b, x, filter, window, layout)
-    return layout.from_channels_first(b, _convolve(b, x, *_weights(b, op, filter, x.shape[1]), window))
+    return layout.from_channels_first(b, convolve(b, x, *_weights(b, op, filter, x.shape[1]), window))
 
 
 def _depthwise_on_any_channels(b: Builder, x: Value, filter: Value, window: SpatialWindow, layout: DataFormat) -> Value:
@@ -63,7 +63,7 @@ def convolution_of_any_rank(
     sizes = sizes_of(b, x)
     x = layout.to_channels_first(b, x if batch_dims == 1 else b.reshape(x, [-1, *sizes[batch_dims:]]))
     window = layout.window(sizes_of(b, filter)[:-2], strides, padding, dilations, explicit_paddings)
-    y = layout.from_channels_first(b, _convolve(b, x, *_weights(b, "Conv", filter, x.shape[1]), window))
+    y = layout.from_channels_first(b, convolve(b, x, *_weights(b, "Conv", filter, x.shape[1]), window))
     return y if batch_dims == 1 else b.reshape(y, [*sizes[:batch_dims], *sizes_of(b, y)[1:]])
 
 
@@ -125,7 +125,7 @@ def filter_gradient(
     *kernel, depth, count = elements_of(b, shape, layout.rank)
     window = layout.window(kernel, strides, padding, dilations, explicit_paddings)
     x = window.pad(b, layout.to_channels_first(b, x))
-    groups = fixed_size(x, 1, "the number of channels") if "Depthwise" in op else _groups(x.shape[1], depth)
+    groups = fixed_size(x, 1, "the number of channels") if "Depthwise" in op else groups_of(x.shape[1], depth)
     batch, channels, *sizes = sizes_of(b, x)
     per_group = quotient(channels, groups)
     x = b.Transpose(b.reshape(x, [batch, groups, per_group, *sizes]), perm=[2, 1, 0, *range(3, layout.rank + 1)])
@@ -175,7 +175,7 @@ def spread(b: Builder, x: Value, weights: Value, groups: int, window: SpatialWin
     return y
 
 
-def _convolve(b: Builder, x: Value, weights: Value, groups: int, window: SpatialWindow) -> Value:
+def convolve(b: Builder, x: Value, weights: Value, groups: int, window: SpatialWindow) -> Value:
     padding = window.padding_attrs(b, x)
     return b.Conv(
         x if padding else window.pad(b, x),
@@ -195,12 +195,12 @@ def _weights(b: Builder, op: str, filter: Value, channels: object) -> tuple[Valu
         groups = channels if isinstance(channels, int) else fixed_size(filter, -2, "the number of channels")
         filter = b.reshape(filter, [*kernel, 1, groups * multiplier])
     else:
-        groups = _groups(channels, filter.shape[-2])
+        groups = groups_of(channels, filter.shape[-2])
     rank = filter.rank
     return b.Transpose(filter, perm=[rank - 1, rank - 2, *range(rank - 2)]), groups
 
 
-def _groups(channels: object, depth: object) -> int:
+def groups_of(channels: object, depth: object) -> int:
     """One group where either size is dynamic: the convolution fails when it runs if that does not hold."""
     if not isinstance(channels, int) or not isinstance(depth, int) or channels == depth:
         return 1
