@@ -54,14 +54,14 @@ class OpenVinoSession:
             if op.get_type_name() == "TopK" and op.get_attributes()["sort"] == "value":
                 op.set_attribute("stable", True)
         self._compiled = self._core.compile_model(self._model, self._device, _AS_WRITTEN)
-        self._threads = threading.local()  # a request serves one call at a time
+        self._request = self._compiled.create_infer_request()
+        self._running = threading.Lock()  # its bindings can deadlock when threads use a request each
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         if self._is_strict and any(map(exceeds_int32, feeds.values())):
             raise Unsupported("an input exceeds 32 bits, in which OpenVINO computes integers", remedy=REMEDY)
-        if not hasattr(self._threads, "request"):
-            self._threads.request = self._compiled.create_infer_request()
-        results = self._threads.request.infer(self._ordered(feeds))
+        with self._running:
+            results = self._request.infer(self._ordered(feeds))
         return [results[self.outputs.index(name)] for name in outputs]
 
     def tensors(self, feeds: Mapping[str, Any], names: Sequence[str], budget: int) -> dict[str, Array]:
