@@ -21,24 +21,24 @@ def test_complex(draw):
     return draw.call(*parts, Tout=dtype)
 
 
-@case("Real", "Imag", "ComplexAbs", "Angle", unranked=True)
+@case("Real", "Imag", "ComplexAbs", "Angle", unranked=True, narrows="Angle")
 def test_parts(draw):
     dtype = draw.choice(COMPLEX)
     scale = draw.choice([1, 1, np.finfo(dtype).max / 8, 0])
     return draw.call(draw.input(draw.array(draw.shape(), dtype) * scale, dtype), Tout=PART_OF[dtype])
 
 
-@case("Conj", *FUNCTIONS, unranked=True)
+@case("Conj", *FUNCTIONS, unranked=True, narrows="Log Log1p Asin Acos Atan Asinh Acosh Atanh")
 def test_complex_function(draw):
     return draw.call(draw.tensor(dtype=draw.choice(COMPLEX)))
 
 
-@case("Sqrt", "Log", "Sign")
+@case("Sqrt", "Log", "Sign", narrows="Log")
 def test_complex_function_on_the_axes(draw):
     return draw.call(draw.input([-4, complex(-4, -0.0), 4, 2j, -2j, 0], draw.choice(COMPLEX)))
 
 
-@case("AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Pow", "Equal", "SquaredDifference", unranked=True)
+@case("AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "Pow", "Equal", "SquaredDifference", unranked=True, narrows="Pow")
 def test_complex_pair(draw):
     shape, dtype = draw.shape(), draw.choice(COMPLEX)
     return draw.call(draw.tensor(shape, dtype), draw.operand(draw.array(draw.broadcastable(shape), dtype)))
@@ -51,7 +51,7 @@ def test_complex_cast(draw):
     return draw.call(draw.tensor(dtype=source), target)
 
 
-@case("Sum", "Mean", "Prod", "Cumsum", "Cumprod")
+@case("Sum", "Mean", "Prod", "Cumsum", "Cumprod", narrows="Prod Cumprod")
 def test_complex_reduction(draw):
     x = draw.tensor(draw.shape((1, 3), empty=False), draw.choice(COMPLEX))
     return draw.call(x, draw.choice([0, -1]))

@@ -64,7 +64,7 @@ def activations(draw, geometry, shape, dtype):
     return draw.input(draw.array(shape, dtype), static=[geometry.format.index("C")])
 
 
-@case("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+@case("Conv2D", "Conv3D", "DepthwiseConv2dNative", narrows="Conv2D Conv3D DepthwiseConv2dNative")
 def test_convolution(draw):
     (geometry, x, filter, _), dtype = convolution(draw), draw.choice(FLOATS)
     if draw.op == "Conv3D" and max(np.subtract(geometry.strides, geometry.kernel)) > 1:
@@ -97,6 +97,7 @@ def test_convolution_of_any_rank(draw):
     "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput",
     refuses="Depthwise.* with dilations",
+    narrows="Conv2DBackpropInput Conv3DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
 )
 def test_transposed_convolution(draw):
     (geometry, x, filter, y), dtype = convolution(draw), draw.choice(WIDE_FLOATS)

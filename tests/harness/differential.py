@@ -14,7 +14,6 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 
@@ -49,6 +48,7 @@ class _Case:
     unwritable: str | None = None
     unranked: bool = False
     rtol: float = 0.0
+    narrows: str = ""
 
 
 def case(*ops, **options):
@@ -59,6 +59,7 @@ def case(*ops, **options):
     unwritable: a pattern for the refusals that writing ONNX may give; the executor is still compared.
     unranked: inputs of unknown rank must work too. Otherwise they may be refused.
     rtol: the least relative tolerance, for an op that TensorFlow itself computes less exactly than its dtype.
+    narrows: the ops that need a float64 kernel which ONNX Runtime lacks; their files get float32's tolerance.
     """
 
     def decorate(build):
@@ -83,7 +84,7 @@ def _run_case(spec, op, target):
         try:
             graph_def, expected = _run_tensorflow(spec, draw)
             try:
-                _compare(spec, graph_def, draw.feeds, expected, target)
+                _compare(spec, op, graph_def, draw.feeds, expected, target)
             except Exception as error:
                 error.add_note(f"GRAPHFERRY_SEED={seed}\n{_describe(graph_def, draw.feeds)}")
                 raise
@@ -145,7 +146,7 @@ def _ops_in(graph_def):
     return {node.op for nodes in (graph_def.node, *functions) for node in nodes}
 
 
-def _compare(spec, graph_def, feeds, expected, target):
+def _compare(spec, op, graph_def, feeds, expected, target):
     try:
         graph = graphferry.import_graph(graph_def, inputs=list(feeds), outputs=list(expected))
         results = _execute(graph, feeds)
@@ -161,7 +162,7 @@ def _compare(spec, graph_def, feeds, expected, target):
             if _is_declared(refusal, spec.unwritable, spec):
                 return
             raise
-        rtol = max(spec.rtol, _RTOL["float32"]) if _narrows_floats(onnx.load(target).graph) else spec.rtol
+        rtol = max(spec.rtol, _RTOL["float32"]) if op in spec.narrows.split() else spec.rtol
         paired = {name: (_as_pairs(array), dtype) for name, (array, dtype) in expected.items()}
         _check_results("ONNX Runtime", _run_onnxruntime(target, feeds), paired, rtol)
     except Exception as error:
@@ -199,13 +200,6 @@ def _check_type(value, array, sizes, what):
         assert array.ndim == value.rank, fault
         for dim, size in zip(value.shape, array.shape, strict=True):
             assert size == (dim if isinstance(dim, int) else sizes.setdefault(dim, size)), fault
-
-
-def _narrows_floats(graph):
-    """Where ONNX Runtime has no float64 kernel, the file computes in float32."""
-    attributes = [(node.op_type, attr) for node in graph.node for attr in node.attribute]
-    casts = any(op == "Cast" and attr.name == "to" and attr.i == onnx.TensorProto.FLOAT for op, attr in attributes)
-    return casts or any(_narrows_floats(attr.g) for _, attr in attributes if attr.HasField("g"))
 
 
 def _as_pairs(array):

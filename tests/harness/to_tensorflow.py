@@ -43,7 +43,9 @@ def assert_close(got, want, context=""):
         return
     rtol = {2: 2e-2, 4: 1e-4, 8: 1e-6}[want.dtype.itemsize]
     got, want = got.astype(np.float64), want.astype(np.float64)
-    np.testing.assert_allclose(got, want, rtol, rtol * np.abs(want[np.isfinite(want)]).max(initial=0), err_msg=context)
+    np.testing.assert_allclose(
+        got, want, rtol, rtol / 10 * np.abs(want[np.isfinite(want)]).max(initial=0), err_msg=context
+    )
 
 
 def assert_agrees(model, feeds, **options):
