@@ -30,7 +30,7 @@ def as_array(data: Any, dtype: DType | None = None) -> Array:
         return array if dtype is None else array.astype(dtype, copy=False)
 
 
-def _has_text(data: Any) -> bool:
+def _has_text(data: object) -> bool:
     """NumPy's own string dtypes drop trailing NUL characters."""
     return isinstance(data, str | bytes) or (isinstance(data, list | tuple) and bool(data) and _has_text(data[0]))
 
@@ -78,7 +78,7 @@ def complete_attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
     return op.schema.defaults | attrs
 
 
-def _stored(attr: Any) -> Any:
+def _stored(attr: object) -> Any:
     if type(attr) is int:  # by far the most common
         return attr
     if isinstance(attr, list | tuple | range) and not isinstance(attr, Body):

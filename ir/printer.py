@@ -76,7 +76,7 @@ def _numbers(data: Any) -> str:
     return f"{data:.6g}" if isinstance(data, float) else repr(data)
 
 
-def format_attribute(name: str, attr: Any) -> str:
+def format_attribute(name: str, attr: object) -> str:
     if name in _DTYPE_ATTRIBUTES and isinstance(attr, int) and attr:
         return dtypes.name_of(dtypes.from_onnx(attr))
     return _numbers(attr.ravel().tolist() if isinstance(attr, np.ndarray) else attr)

@@ -1,7 +1,6 @@
 """Computes each common subexpression once."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
@@ -42,7 +41,7 @@ def merge_duplicates(graph: Graph) -> None:
     rewrite(graph, "merge duplicates", merge)
 
 
-def _frozen(data: Any) -> Hashable:
+def _frozen(data: object) -> Hashable:
     if isinstance(data, np.ndarray):
         return (data.dtype, data.shape, tuple(data.flat) if data.dtype == object else data.tobytes())
     return data.hex() if isinstance(data, float) else data if isinstance(data, Hashable) else id(data)

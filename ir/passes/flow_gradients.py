@@ -1,11 +1,10 @@
 """Gradients of If and Loop. A subgraph is computed again on the way back, so a loop saves only its state."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.graph import Body, Graph, Node
+from graphferry.ir.graph import Attributes, Body, Graph, Node
 from graphferry.ir.ops.control_flow.if_and_loop import outer_symbols, runs_every_turn
 from graphferry.ir.ops.gradient_parts import added, added_along, carries_gradient, sequence_of, zeros_like
 from graphferry.ir.passes.tape import RECORDERS, Operands, Pullback, Row, Tape
@@ -26,7 +25,7 @@ def _refuse_random(node: Node) -> None:
             )
 
 
-def record_if(tape: Tape, node: Node, operands: Operands, attrs: dict[str, Any]) -> tuple[list[Value], Pullback]:
+def record_if(tape: Tape, node: Node, operands: Operands, attrs: Attributes) -> tuple[list[Value], Pullback]:
     b, (condition,) = tape.b, operands
     branches = attrs["then_branch"], attrs["else_branch"]
     watched = list(dict.fromkeys(x for body in branches for x in body.captured if x in tape.active))
@@ -184,7 +183,7 @@ def _sources(graph: Graph) -> list[set[Value]]:
     return [sources.get(result, set()) for result in graph.results]
 
 
-def record_loop(tape: Tape, node: Node, operands: Operands, attrs: dict[str, Any]) -> tuple[list[Value], Pullback]:
+def record_loop(tape: Tape, node: Node, operands: Operands, attrs: Attributes) -> tuple[list[Value], Pullback]:
     loop = _LoopGradient(tape, node, operands, attrs["body"])
     return loop.outputs, loop.pull
 

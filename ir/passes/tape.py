@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, STRING
 from graphferry.ir.errors import Unsupported
-from graphferry.ir.graph import Body, Node
+from graphferry.ir.graph import Attributes, Body, Node
 from graphferry.ir.ops.gradient_parts import added, carries_gradient, listed
 from graphferry.ir.registry import OPS, Gradient, Op
 from graphferry.ir.traits import Trait
@@ -118,7 +118,7 @@ class Tape:
         self._note(node, outputs, pull)
         return outputs
 
-    def copy(self, node: Node, operands: Operands, attrs: dict[str, Any]) -> list[Value]:
+    def copy(self, node: Node, operands: Operands, attrs: Attributes) -> list[Value]:
         """Nothing is inferred again, so what the importer knew about types is kept."""
         bodies = {name: _copied(attr) for name, attr in attrs.items() if isinstance(attr, Body)}
         outputs = self.b.add_node(node.op, operands, attrs | bodies, [old.type for old in node.outputs])

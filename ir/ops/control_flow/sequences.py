@@ -177,7 +177,7 @@ def known_presence(optional: Value | None = None) -> bool | None:
 
 
 @kernel("OptionalHasElement")
-def is_present(optional: Any = None) -> bool:
+def is_present(optional: object = None) -> bool:
     return optional is not None
 
 

@@ -1,6 +1,6 @@
 """Ops that look categories up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT32, INT64, STRING, Array
 from graphferry.ir.errors import InvalidModel
+from graphferry.ir.graph import Attributes
 from graphferry.ir.ops.ml.scores import words_or_ints
 from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import Ints, TensorType
@@ -18,7 +19,7 @@ _SPELLINGS = {STRING: "string", INT64: "int64", FLOAT32: "float"}
 _NAN = object()  # stands for every NaN among keys, as no NaN equals another
 
 
-def label_column(attrs: Mapping[str, Any], name: str) -> Array:
+def label_column(attrs: Attributes, name: str) -> Array:
     """LabelEncoder's keys or values, from whichever attribute holds them."""
     if (tensor := attrs.get(f"{name}_tensor")) is not None:
         return np.ravel(tensor)
@@ -28,7 +29,7 @@ def label_column(attrs: Mapping[str, Any], name: str) -> Array:
     raise InvalidModel(f"LabelEncoder has no {name}")
 
 
-def label_outcomes(attrs: Mapping[str, Any]) -> Array:
+def label_outcomes(attrs: Attributes) -> Array:
     """The default, then the values."""
     values = label_column(attrs, "values")
     spelling = _SPELLINGS.get(values.dtype, "float" if dtypes.is_float(values.dtype) else "int64")

@@ -1,7 +1,7 @@
 """Linear models and support vector machines."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT32, Array
 from graphferry.ir.errors import InvalidModel
+from graphferry.ir.graph import Attributes
 from graphferry.ir.ops.ml.scores import (
     best_label,
     binary_label,
@@ -34,7 +35,7 @@ def _affine(b: Builder, x: Value, coefficients: Floats, count: int, offsets: Flo
     return products + offsets if offsets else products
 
 
-def _labels(attrs: Mapping[str, Any]) -> Array:
+def _labels(attrs: Attributes) -> Array:
     return words_or_ints(attrs.get("classlabels_strings"), attrs.get("classlabels_ints"), "class labels")
 
 
@@ -61,7 +62,7 @@ def linear_classifier(
     return [label, transformed(b, scores, post_transform)]
 
 
-def _similarities(b: Builder, x: Value, count: int, attrs: Mapping[str, Any]) -> Value:
+def _similarities(b: Builder, x: Value, count: int, attrs: Attributes) -> Value:
     """The kernel function of each row with each support vector."""
     rows, vectors = feature_rows(b, x), matrix(attrs.get("support_vectors", ()), count, "support_vectors")
     gamma, offset, degree = attrs.get("kernel_params") or (0.0, 0.0, 0.0)

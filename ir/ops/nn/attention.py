@@ -9,7 +9,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.builder import END, Builder
 from graphferry.ir.dtypes import BOOL, FLOAT64
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
-from graphferry.ir.graph import Body
+from graphferry.ir.graph import Attributes, Body
 from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.ops.nn.windows import Size, quotient, size_of, sizes_of
 from graphferry.ir.registry import decomposition
@@ -55,7 +55,7 @@ def _weighted(b: Builder, probabilities: Value, values: Value) -> Value:
     return b.cast(probabilities, values.dtype) @ values
 
 
-def _visible(b: Builder, scores: Value, past: Size, lengths: Value | None, attrs: dict[str, Any]) -> Iterator[Value]:
+def _visible(b: Builder, scores: Value, past: Size, lengths: Value | None, attrs: Attributes) -> Iterator[Value]:
     """The conditions on position under which a query sees a key."""
     queries, keys = b.Unsqueeze(b.arange(b.dim(scores, 2)), [1]), b.arange(b.dim(scores, 3))
     if lengths is not None:

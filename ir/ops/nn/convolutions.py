@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
+from graphferry.ir.graph import Attributes
 from graphferry.ir.ops.gradient_parts import transposed
 from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.ops.nn.windows import (
@@ -41,7 +42,7 @@ declare(Trait.LAYER, "Conv", "ConvTranspose")
 _CACHED_ELEMENTS = 1 << 16
 
 
-def _shapes(x: Value, w: Value, group: int, attrs: Mapping[str, Any]) -> tuple[Shape, Shape]:
+def _shapes(x: Value, w: Value, group: int, attrs: Attributes) -> tuple[Shape, Shape]:
     """The shapes of the data and the weights. Either one's rank tells the other's."""
     rank = w.rank if x.maybe_shape is None else x.rank
     data, weights = (v.typed([None] * rank).shape if v.maybe_shape is None else v.shape for v in (x, w))
@@ -162,9 +163,7 @@ def causal_conv(
     return [b.cast(y if activation == "none" else b.Swish(y), x.dtype), b.narrow(history, 2, length)]
 
 
-def transposed_crops(
-    lengths: Sequence[Size], windows: Sequence[Window], attrs: Mapping[str, Any]
-) -> list[tuple[Size, Size]]:
+def transposed_crops(lengths: Sequence[Size], windows: Sequence[Window], attrs: Attributes) -> list[tuple[Size, Size]]:
     """What ConvTranspose cuts off each end of each axis of its full result. A negative amount appends zeros."""
     extras = per_axis(attrs, "output_padding", len(windows), 0)
     wanted = attrs.get("output_shape")
@@ -246,7 +245,7 @@ def _spread(b: Builder, x: Value, strides: Sequence[int]) -> Value:
     return x
 
 
-def _sliding(attrs: dict[str, Any]) -> dict[str, Any]:
+def _sliding(attrs: Attributes) -> dict[str, Any]:
     return {name: attrs.get(name) for name in ("dilations", "group", "strides")}
 
 

@@ -1,12 +1,13 @@
 """One time step of RNN, GRU and LSTM. The steps use operators alone, so they take arrays and values alike."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphferry.ir.errors import InvalidModel
+from graphferry.ir.graph import Attributes
 from graphferry.ir.ops.math.elementwise import UNARY
 from graphferry.ir.ops.nn.activations import elu_kernel, relu_kernel, softplus_kernel
 
@@ -45,7 +46,7 @@ class Cell(NamedTuple):
     activations: Sequence[Callable[[Any], Any]]
     clip: Callable[[Any], Any]
     split: Callable[[Any, int], Sequence[Any]]  # along the last axis
-    attrs: Mapping[str, Any]
+    attrs: Attributes
 
     def activate(self, index: int, x: Any) -> Any:
         return self.activations[index](self.clip(x))
@@ -102,7 +103,7 @@ FAMILIES = {
 }
 
 
-def activations_of(family: Family, attrs: Mapping[str, Any], direction: int) -> list[Activation]:
+def activations_of(family: Family, attrs: Attributes, direction: int) -> list[Activation]:
     """One direction's activations. Each takes the next alpha and beta only if it has such parameters."""
     count = len(family.default_activations)
     names = attrs.get("activations") or family.default_activations * 2

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
+from graphferry.ir.graph import Attributes
 from graphferry.ir.value import Value, active_builder
 
 Size: TypeAlias = Any  # an int, a symbolic dim or a Value; a formula gives the kind that it is given
@@ -85,7 +86,7 @@ def at_least_zero(size: Size) -> Size:
     return active_builder.get().emit("Max", [size, 0])[0] if isinstance(size, Value) else dims.maximum(size, 0)
 
 
-def per_axis(attrs: Mapping[str, Any], name: str, count: int, least: int) -> Sequence[int]:
+def per_axis(attrs: Attributes, name: str, count: int, least: int) -> Sequence[int]:
     """An attribute that holds `count` ints, each `least` unless it is given."""
     numbers: Sequence[int] = attrs.get(name) or (least,) * count
     if len(numbers) != count or min(numbers, default=least) < least:
@@ -93,7 +94,7 @@ def per_axis(attrs: Mapping[str, Any], name: str, count: int, least: int) -> Seq
     return numbers
 
 
-def windows_of(attrs: Mapping[str, Any], kernel_shape: Sequence[Size] | None = None) -> list[Window]:
+def windows_of(attrs: Attributes, kernel_shape: Sequence[Size] | None = None) -> list[Window]:
     """A window for each spatial axis, from the attributes of a Conv or a pool."""
     if kernel_shape is None:
         kernel_shape = per_axis(attrs, "kernel_shape", len(attrs["kernel_shape"]), 1)

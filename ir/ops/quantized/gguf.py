@@ -27,7 +27,7 @@ class _Blocks:
         self.b = b
         self._data = b.cast(data, INT32)
 
-    def bits(self, byte: Any, shift: Any, width: int) -> Value:
+    def bits(self, byte: int | Array, shift: int | Array, width: int) -> Value:
         """The `width` bits that start `shift` bits after the start of `byte`."""
         first, skipped = np.divmod(np.atleast_1d(8 * byte + shift), 8)
         word = self.b.Gather(self._data, first, axis=1)
@@ -47,7 +47,7 @@ class _Blocks:
     def real(self, whole: Value) -> Value:
         return self.b.cast(whole, FLOAT32)
 
-    def signed(self, byte: Any) -> Value:
+    def signed(self, byte: int | Array) -> Value:
         return self.lookup(_BYTES.astype(np.int8), self.bits(byte, 0, 8))
 
     def half(self, byte: int) -> Value:
@@ -74,10 +74,10 @@ class _Blocks:
             grid = codebooks[name]
         return self.lookup(grid.ravel(), row * grid.shape[1] + j % grid.shape[1])
 
-    def sign(self, byte: Any, shift: Any) -> Value:
+    def sign(self, byte: int | Array, shift: int | Array) -> Value:
         return self.lookup([1, -1], self.bits(byte, shift, 1))
 
-    def parity_sign(self, byte: Any, shift: Any, j: Array) -> Value:
+    def parity_sign(self, byte: int | Array, shift: int | Array, j: Array) -> Value:
         """Seven bits hold the signs of eight elements, of which an even number is negative."""
         stored = (_BYTES[:128, None] >> np.arange(7)) & 1
         signs = 1 - 2 * np.column_stack([stored, stored.sum(1) % 2])
@@ -113,7 +113,7 @@ def _q6_k(x: _Blocks, j: Array) -> Value:
     return x.half(208) * x.signed(192 + j // 16) * x.real(x.planes(0, j, 4, 64) + x.planes(128, j, 2, 32) * 16 - 32)
 
 
-def _iq_scale(x: _Blocks, byte: Any, shift: Any, unit: float) -> Value:
+def _iq_scale(x: _Blocks, byte: int | Array, shift: int | Array, unit: float) -> Value:
     return x.half(0) * (x.real(x.bits(byte, shift, 4)) + 0.5) * unit
 
 

@@ -23,7 +23,7 @@ from graphferry.mappings.from_tf.registry import from_tf
 from graphferry.mappings.from_tf.sparse.packed_ragged import Packed
 
 
-def as_list(x: Any) -> TensorList:
+def as_list(x: object) -> TensorList:
     if isinstance(x, Lost):
         raise x.refusal()
     if not isinstance(x, TensorList):
@@ -31,7 +31,7 @@ def as_list(x: Any) -> TensorList:
     return x
 
 
-def told(b: Builder, x: Any, hint: PartialShape) -> TensorList:
+def told(b: Builder, x: object, hint: PartialShape) -> TensorList:
     """The list `x`, with what an op that reads it knows about the elements."""
     return as_list(x).told(as_list(x).elements.told(b, hint))
 
@@ -107,7 +107,7 @@ def scatter(b: Builder, items: Value, indices: Value, shape: Value, count: Value
 
 
 @from_tf("TensorListScatterIntoExistingList")
-def scatter_into(b: Builder, target: Any, items: Value, indices: Value) -> TensorList:
+def scatter_into(b: Builder, target: object, items: Value, indices: Value) -> TensorList:
     return scattered(b, as_list(target), indices, items, grows=True)
 
 
@@ -145,12 +145,12 @@ def pop_back(b: Builder, source: Any, shape: Value) -> list[Any]:
 
 
 @from_tf("TensorListResize")
-def resize(b: Builder, source: Any, size: Value) -> TensorList:
+def resize(b: Builder, source: object, size: Value) -> TensorList:
     return as_list(source).resize(b, scalar(b, size))
 
 
 @from_tf("TensorListConcatLists")
-def concat_lists(b: Builder, first: Any, second: Any) -> TensorList:
+def concat_lists(b: Builder, first: object, second: object) -> TensorList:
     head, tail = as_list(first).pooled(b), as_list(second).pooled(b)
     pool = appended(b, head.pool, b.SequenceLength(tail.pool), lambda turn: b.SequenceAt(tail.pool, turn))
     slots = b.Where(tail.slots < 0, tail.slots, tail.slots + b.SequenceLength(head.pool))
@@ -158,43 +158,43 @@ def concat_lists(b: Builder, first: Any, second: Any) -> TensorList:
 
 
 @from_tf("TensorListLength")
-def length(b: Builder, source: Any) -> Value:
+def length(b: Builder, source: object) -> Value:
     return b.cast(as_list(source).length(b), INT32)
 
 
 @from_tf("TensorListElementShape")
-def element_shape(b: Builder, source: Any, *, shape_type: DType) -> Value:
+def element_shape(b: Builder, source: object, *, shape_type: DType) -> Value:
     shape = as_list(source).elements.shape
     known = b.constant(-1, INT64) if shape is None else b.vector([-1 if size is None else size for size in shape])
     return b.cast(known, shape_type)
 
 
 @from_tf("TensorListGetItem")
-def get_item(b: Builder, source: Any, index: Value, shape: Value) -> Value | Packed:
+def get_item(b: Builder, source: object, index: Value, shape: Value) -> Value | Packed:
     if isinstance(source, Packed):
         return source.row(b, scalar(b, index))
     return told(b, source, _hint(b, shape)).get(b, scalar(b, index))
 
 
 @from_tf("TensorListGather")
-def gather(b: Builder, source: Any, indices: Value, shape: Value) -> Value:
+def gather(b: Builder, source: object, indices: Value, shape: Value) -> Value:
     return gathered(b, told(b, source, _hint(b, shape)), indices)
 
 
 @from_tf("TensorListStack", ignores=["num_elements"])
-def stack(b: Builder, source: Any, shape: Value) -> Value | Packed:
+def stack(b: Builder, source: object, shape: Value) -> Value | Packed:
     if isinstance(source, RaggedList):
         return Packed.of_rows(b, [column.concat(b) for column in source.columns])
     return told(b, source, _hint(b, shape)).stack(b)
 
 
 @from_tf("TensorListConcat")
-def concat(b: Builder, source: Any, *, element_shape: tuple[int | None, ...] | None) -> tuple[Value, Value]:
+def concat(b: Builder, source: object, *, element_shape: tuple[int | None, ...] | None) -> tuple[Value, Value]:
     return told(b, source, element_shape).concat(b)
 
 
 @from_tf("TensorListConcatV2", limits="leading_dims only for a list with every element set")
-def concat_v2(b: Builder, source: Any, shape: Value, leading_dims: Value) -> tuple[Value, Value]:
+def concat_v2(b: Builder, source: object, shape: Value, leading_dims: Value) -> tuple[Value, Value]:
     if as_list(source).has_gaps and leading_dims.static_shape != (0,):
         raise Unsupported("leading_dims is not supported for a list that may have unset elements")
     return told(b, source, _hint(b, shape)).concat(b)

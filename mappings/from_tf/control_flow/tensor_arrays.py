@@ -30,7 +30,7 @@ class _Array:
         self._at_home = {start}
         self._outdated: set[TensorList] = set()  # by a write in a branch or a loop
 
-    def content(self, b: Builder, flow: Any) -> TensorList:
+    def content(self, b: Builder, flow: object) -> TensorList:
         """An op that is given an old flow still sees the writes that came before it."""
         content = lists.as_list(flow)
         while (b.graph, content) in self._newer:
@@ -39,7 +39,7 @@ class _Array:
             raise Unsupported("the array is written in a branch or a loop, whose flow this op is not given")
         return content
 
-    def written(self, b: Builder, flow: Any, content: TensorList) -> TensorList:
+    def written(self, b: Builder, flow: object, content: TensorList) -> TensorList:
         self._newer[b.graph, self.content(b, flow)] = content
         if b.graph is self._home:
             self._at_home.add(content)
@@ -55,44 +55,44 @@ def tensor_array(b: Builder, size: Value, *, dtype: DType, element_shape: Shape,
 
 
 @from_tf("TensorArrayWriteV3")
-def write(b: Builder, array: _Array, index: Value, item: Value, flow: Any) -> TensorList:
+def write(b: Builder, array: _Array, index: Value, item: Value, flow: object) -> TensorList:
     content = lists.set_item(b, array.content(b, flow), index, item, resize_if_index_out_of_bounds=array.grows)
     return array.written(b, flow, content)
 
 
 @from_tf("TensorArrayScatterV3")
-def scatter(b: Builder, array: _Array, indices: Value, items: Value, flow: Any) -> TensorList:
+def scatter(b: Builder, array: _Array, indices: Value, items: Value, flow: object) -> TensorList:
     return array.written(b, flow, lists.scattered(b, array.content(b, flow), indices, items, grows=array.grows))
 
 
 @from_tf("TensorArraySplitV3")
-def split(b: Builder, array: _Array, x: Value, lengths: Value, flow: Any) -> TensorList:
+def split(b: Builder, array: _Array, x: Value, lengths: Value, flow: object) -> TensorList:
     return array.written(b, flow, lists.split(b, array.content(b, flow).elements, x, lengths))
 
 
 @from_tf("TensorArrayReadV3")
-def read(b: Builder, array: _Array, index: Value, flow: Any) -> Value:
+def read(b: Builder, array: _Array, index: Value, flow: object) -> Value:
     return array.content(b, flow).get(b, lists.scalar(b, index))
 
 
 @from_tf("TensorArrayGatherV3")
-def gather(b: Builder, array: _Array, indices: Value, flow: Any, *, element_shape: Shape) -> Value:
+def gather(b: Builder, array: _Array, indices: Value, flow: object, *, element_shape: Shape) -> Value:
     return lists.gathered(b, lists.told(b, array.content(b, flow), element_shape), indices)
 
 
 @from_tf("TensorArrayConcatV3")
-def concat(b: Builder, array: _Array, flow: Any, *, element_shape_except0: Shape) -> tuple[Value, Value]:
+def concat(b: Builder, array: _Array, flow: object, *, element_shape_except0: Shape) -> tuple[Value, Value]:
     hint = None if element_shape_except0 is None else (None, *element_shape_except0)
     return lists.told(b, array.content(b, flow), hint).concat(b)
 
 
 @from_tf("TensorArraySizeV3")
-def size(b: Builder, array: _Array, flow: Any) -> Value:
+def size(b: Builder, array: _Array, flow: object) -> Value:
     return b.cast((array.content(b, flow) if array.grows else array.start).length(b), INT32)
 
 
 @from_tf("TensorArrayCloseV3", "StackCloseV2", "StackClose")
-def close(b: Builder, handle: Any) -> None:
+def close(b: Builder, handle: object) -> None:
     """It only frees memory."""
 
 
