@@ -26,6 +26,7 @@ class Source:
     path: Path | None = None  # the file with the graph: of a SavedModel, its saved_model.pb
     is_text: bool = False
     live: Any = None  # the object, if there is no path
+    python: Path | None = None  # the interpreter that has its framework, if not graphferry's own
 
     def read(self, reading: Reading) -> Graph:
         return self.format.read(self, reading)

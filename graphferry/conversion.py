@@ -12,6 +12,7 @@ from graphferry.exporter.staging import Staging
 from graphferry.exporting import check_options, write
 from graphferry.format_table import FORMATS, find_deployment, format_of_target
 from graphferry.formats.format import Format, Source, Written
+from graphferry.formats.interpreter import find_python
 from graphferry.formats.options import Reading, Shapes, Writing
 from graphferry.importing import imported
 from graphferry.ir.graph import Graph
@@ -58,12 +59,15 @@ def convert(
     repro: PathLike | None = None,
     report: PathLike | None = None,
     strict: bool = False,
+    source_python: PathLike | None = None,
+    target_python: PathLike | None = None,
 ) -> Report:
     """Convert `source`, and check the written file against it. `target`'s suffix gives the format.
 
     Raises `Mismatch` if the numbers differ; the target is then written only with `keep`.
     With `strict`, the same holds for every verdict but `verified`.
     `runtime` names the runtime that is to load the target, such as "onnxruntime-1.17".
+    `source_python` and `target_python` are the interpreters in which each side's runtime is installed.
     `report` names an HTML page to write, whatever the verdict.
     `backend` and `device` run the target. A model with ops that `keep_unknown` passes through is not checked.
     """
@@ -74,6 +78,7 @@ def convert(
     check_options(format, reading._asdict() | writing._asdict(), path)
     settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
     settings = replace(settings, deployment=None if runtime is None else find_deployment(runtime)[1])
+    found, settings = _with_interpreters(found, settings, source_python, target_python)
     page = _page(report, found)
     with ExitStack() as stack:
         staging = stack.enter_context(Staging(path, found.path))
@@ -127,6 +132,8 @@ def verify(
     repro: PathLike | None = None,
     report: PathLike | None = None,
     strict: bool = False,
+    source_python: PathLike | None = None,
+    target_python: PathLike | None = None,
 ) -> Report:
     """Check that the file `target` computes what `source` does, whichever converter wrote it.
 
@@ -137,6 +144,7 @@ def verify(
     reading = Reading(inputs, outputs, signature, tag, shapes, state)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
     settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
+    found, settings = _with_interpreters(found, settings, source_python, target_python)
     page = _page(report, found)
     given = TargetFile(detect(Path(target)), str(Path(target)), edits)
     with ExitStack() as stack:
@@ -159,6 +167,13 @@ def _run_elsewhere(written: Written, result: Report, settings: Settings) -> list
     if not (meant and ran and settings.deployment) or ran.startswith((f"{meant} ", f"{meant}.")):
         return []
     return [f"The file is for {meant}, but was not run there: {ran} ran it. {settings.deployment.to_prove}".strip()]
+
+
+def _with_interpreters(
+    source: Source, settings: Settings, source_python: PathLike | None, target_python: PathLike | None
+) -> tuple[Source, Settings]:
+    settings = replace(settings, source_python=find_python(source_python), target_python=find_python(target_python))
+    return replace(source, python=settings.source_python), settings
 
 
 def _page(path: PathLike | None, source: Source) -> "Page | None":

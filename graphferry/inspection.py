@@ -1,6 +1,7 @@
 """What is in a model, as plain data and as text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ Facts = dict[str, Any]
 _LITE_CAVEAT = "; TensorFlow's converter may refuse more"
 
 
-def inspect_model(path: Path, reading: Reading, runtime: str | None = None) -> Facts:
+def inspect_model(path: Path, reading: Reading, runtime: str | None = None, python: Path | None = None) -> Facts:
     formats = WRITTEN.values() if runtime is None else [find_deployment(runtime)[0]]
-    source = detect(path)
+    source = replace(detect(path), python=python)
     with opened(source) as readable:
         summary = readable.format.summarize(readable, reading)
         reading = reading._replace(signature=reading.signature or summary.signature)

@@ -4,18 +4,19 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.plugin_loading import blamed
 
-LOADED: list[str] = []  # Keras loads them again, for their custom layers
+LOADED: list[str] = []  # TensorFlow's side loads them again, for their custom layers and ops
 
 
-def load_plugins(names: Iterable[str]) -> None:
-    """Each is the path of a Python file, or the name of a module."""
+def load_plugins(names: Iterable[str], *, may_be_foreign: bool = False) -> None:
+    """Each is a Python file's path, or a module's name. One that `may_be_foreign` may need the source's Python."""
     for name in names:
-        with blamed(f"the plug-in {name!r} cannot be loaded"):
+        with blamed(f"the plug-in {name!r} cannot be loaded"), suppress(*[ModuleNotFoundError] * may_be_foreign):
             _load_file(Path(name)) if is_file(name) else importlib.import_module(name)
         LOADED.append(name)
 

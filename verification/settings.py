@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeAlias
 
 from numpy.typing import ArrayLike
@@ -24,6 +25,8 @@ class Settings:
     repro: str | os.PathLike[str] | None = None
     backend: str | None = None  # that runs the target; None for the runtime of its format
     device: str = "cpu"
+    source_python: Path | None = None  # the interpreters that have each side's runtime, if not graphferry's own
+    target_python: Path | None = None
     exact: bool = True  # else each runtime is set up as users get it, even where that costs accuracy
     traces: bool = False  # whether to compare inner tensors even if the outputs match
     deployment: Deployment | None = None  # that the target was written for

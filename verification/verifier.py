@@ -16,7 +16,7 @@ from graphferry.verification.locating.divergence import Search
 from graphferry.verification.locating.repro import check_folder, write_repro
 from graphferry.verification.reporting.report import Divergence, Report, TensorError
 from graphferry.verification.running.binding import BoundTarget
-from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for
+from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for, target_runtime_for
 from graphferry.verification.running.ports import interface_of
 from graphferry.verification.running.process import RuntimeLost, RuntimeProcess
 from graphferry.verification.running.runners import Runner
@@ -49,7 +49,7 @@ class Verifier:
         self.evidence = Evidence()
 
     def __enter__(self) -> Self:
-        target = self._stack.enter_context(runtime_for(self._target_format, self._settings, self._settings.backend))
+        target = self._stack.enter_context(target_runtime_for(self._target_format, self._settings))
         source = self._stack.enter_context(runtime_for(self._source_format, self._settings))
         self._source_side = SourceSide(source, self._settings)
         self._target_side = TargetSide(target, self._settings)

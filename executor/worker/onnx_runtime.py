@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from graphferry.executor.devices import CPU, NoSuchDevice, choose_with_helper, is_cpu, labelled
 from graphferry.executor.worker import wire
+from graphferry.executor.worker.folders import inside
 from graphferry.ir.errors import Unsupported
 
 _EXTENSIONS_DOMAIN = "ai.onnx.contrib"
@@ -59,13 +60,14 @@ class OnnxRuntimeSession:
         providers = [(provider, {"use_tf32": "0"} if provider == "CUDAExecutionProvider" else {})]
         content = model + patch if isinstance(model, bytes) else str(model)
         open_session = partial(onnxruntime.InferenceSession, content, options, providers, enable_fallback=False)
-        try:
-            self._session = open_session()
-        except Exception as error:
-            if _EXTENSIONS_DOMAIN not in str(error):
-                raise
-            options.register_custom_ops_library(_extensions_library())
-            self._session = open_session()
+        with inside(folder):  # where releases without that entry look for external data
+            try:
+                self._session = open_session()
+            except Exception as error:
+                if _EXTENSIONS_DOMAIN not in str(error):
+                    raise
+                options.register_custom_ops_library(_extensions_library())
+                self._session = open_session()
         if provider not in self._session.get_providers():  # it only warns when a driver is missing
             raise NoSuchDevice(f"ONNX Runtime cannot start {provider}", remedy="Install its drivers, or use the CPU.")
         self.runtime = labelled(f"ONNX Runtime {onnxruntime.__version__}", provider, is_helped)

@@ -4,6 +4,7 @@
     ["call", SESSION, "method", ARGUMENTS]                    gives the method's result
     ["call", SESSION, "module:function", ARGUMENTS]           the same, for a function that takes the session first
 
+It first sends [Python's version, [FRAMEWORK] if that is installed else []].
 SESSION is a number; opening replaces the session that had it.
 Each reply is ["ok", RESULT], or ["no device" or "rejected", CAUSE, REMEDY].
 """
@@ -12,7 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -32,6 +33,7 @@ def serve(framework: str) -> None:
 
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a runtime prints must not land among the replies
+    wire.send(replies, [sys.version.split()[0], [framework] if importlib.util.find_spec(framework) else []])
     gc.disable()
     with contextlib.suppress(Exception):  # opening a session reports the failure
         _named(_HEAD_STARTS[framework])() if framework in _HEAD_STARTS else importlib.import_module(framework)
@@ -75,5 +77,7 @@ def _find_own_modules() -> None:
 
 
 if __name__ == "__main__":
+    if sys.version_info < (3, 9):  # noqa: UP036
+        sys.exit("graphferry's worker needs Python 3.9")
     _find_own_modules()
     serve(sys.argv[1])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from graphferry.executor.devices import is_cpu
 from graphferry.executor.worker import tensorflow_c, wire
+from graphferry.executor.worker.folders import inside
 from graphferry.executor.worker.tensorflow_python import PythonEngine, import_op_packages, import_tensorflow
 
 # Fields of a ConfigProto.
@@ -48,6 +49,7 @@ class GraphSession:
         fetches: Mapping[str, str],
         setup: Sequence[SetupStep],
         device: str | None,
+        plugins: Sequence[str] = (),
         optimizes: bool = False,
         needs_python: bool = False,
     ) -> None:
@@ -55,7 +57,7 @@ class GraphSession:
         config = _SOFT_PLACEMENT + _AS_WRITTEN * (not optimizes)
         library = None if needs_python or not (device is None or is_cpu(device)) else tensorflow_c.library()
         if needs_python:
-            import_op_packages()
+            import_op_packages(plugins)
         self._engine: tensorflow_c.CEngine | PythonEngine = (
             tensorflow_c.CEngine(library, config + _NO_GPU * bool(device)) if library else PythonEngine(config, device)
         )
@@ -67,14 +69,10 @@ class GraphSession:
 
     def _set_up(self, ops: Sequence[str], paths: Mapping[str, Path]) -> None:
         """TensorFlow takes a checkpoint's path for a pattern, so it is given from within a folder like "run [1]"."""
-        start = os.getcwd()
         folder = next((path.parent for path in paths.values() if glob.has_magic(str(path.parent))), None)
         near = {name: f"./{path.name}" if path.parent == folder else str(path) for name, path in paths.items()}
-        os.chdir(folder if folder and folder.is_dir() else start)
-        try:
+        with inside(folder if folder and folder.is_dir() else None):
             self._engine.run({name: wire.strings([path], []) for name, path in near.items()}, {}, [], ops)
-        finally:
-            os.chdir(start)
 
     def extend(self, graph: bytes) -> None:
         self._engine.extend(graph)

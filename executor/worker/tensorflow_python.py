@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import runpy
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -26,11 +27,13 @@ def import_tensorflow() -> ModuleType:
     return tensorflow
 
 
-def import_op_packages() -> None:
+def import_op_packages(plugins: Sequence[str]) -> None:
+    """`plugins` are modules or Python files. If none has the op, loading the graph says so."""
     import_tensorflow()
-    for name in _OP_PACKAGES:
-        with contextlib.suppress(ImportError):
-            getattr(importlib.import_module(name), "register_all", lambda: None)()
+    for name in (*_OP_PACKAGES, *plugins):
+        with contextlib.suppress(Exception):
+            names = runpy.run_path(name) if os.path.isfile(name) else vars(importlib.import_module(name))
+            names.get("register_all", lambda: None)()  # TensorFlow Addons loads its ops only then
 
 
 class PythonEngine:

@@ -17,6 +17,8 @@ def plan(
     folder: Path, out: Path, suffix: str | None, options: dict[str, Any], timeout: float, plugins: Sequence[str] = ()
 ) -> list[Job]:
     """Without a `suffix`, each model goes to the format of the runtime in `options`, or else to the other framework."""
+    pythons = {name: str(x) for name, x in options.items() if name.endswith("_python") and x is not None}
+    options = {name: x for name, x in options.items() if not name.endswith("_python")} | pythons
     if (runtime := options.get("runtime")) is None:
         options = {name: x for name, x in options.items() if name != "runtime"}  # as older receipts have it
     else:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from graphferry.cli.options import SECONDS, deploying, tolerances, trusting
+from graphferry.cli.options import SECONDS, deploying, source_python, target_python, tolerances, trusting
 from graphferry.cli.output import DIFFERS, FAILED, aligned, command, show
 from graphferry.ir.errors import printable
 from graphferry.progress import progress_bar
@@ -31,6 +31,8 @@ _SUFFIXES = {"onnx": ".onnx", "savedmodel": "", "graphdef": ".pb", "tflite": ".t
 @click.option("--verify/--no-verify", default=True, help="Check each written file against its source.  [default: on]")
 @tolerances
 @trusting
+@source_python
+@target_python
 @click.option("--timeout", type=SECONDS, metavar="SECONDS", default=1800, show_default=True, help="For each model.")
 def batch(
     folder: Path,

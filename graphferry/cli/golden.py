@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from graphferry.cli.options import editing, reading, running, sampling, tolerances
+from graphferry.cli.options import editing, reading, running, sampling, source_python, target_python, tolerances
 from graphferry.cli.output import DIFFERS, command, show
 from graphferry.ir.errors import printable
 from graphferry.ir.progress import stage
@@ -19,15 +19,17 @@ from graphferry.progress import progress_bar
 @reading
 @sampling
 @running
+@source_python
 def record(model: Path, folder: Path, data: Any, trust: bool, timeout: float, as_json: bool, **options: Any) -> None:
     """Store inputs for MODEL, and the outputs that its own framework gives, in DIR."""
     from graphferry.formats.options import Reading
     from graphferry.golden.recording import record_golden
     from graphferry.verification.settings import Settings
 
+    settings = Settings(data, trusted=trust, timeout=timeout, source_python=options.pop("source_python"))
     with progress_bar():
         stage("Recording")
-        made = record_golden(model, folder, Reading(**options), Settings(data, trusted=trust, timeout=timeout))
+        made = record_golden(model, folder, Reading(**options), settings)
     count, framework = len(made.trials), f"{made.framework} {made.framework_version}"
     outputs = {port.name: port.type for port in made.interface.outputs}
     lines = [
@@ -46,6 +48,7 @@ def record(model: Path, folder: Path, data: Any, trust: bool, timeout: float, as
 @editing
 @tolerances
 @running
+@target_python
 def check(folder: Path, model: Path | None, trust: bool, as_json: bool, **options: Any) -> None:
     """Check that MODEL gives the outputs in DIR. TensorFlow is not needed.
 

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from graphferry.formats.interpreter import find_python
+from graphferry.ir.errors import Error
 
 F = TypeVar("F", bound=Callable[..., Any])
 Dims = list[int | str | None]
@@ -132,6 +136,23 @@ def running(function: F) -> F:
     return together(trusting, click.option("--timeout", type=SECONDS, metavar="SECONDS", help=help))(function)
 
 
+def _python(_: object, __: object, given: str | None) -> Path | None:
+    try:
+        return find_python(given)
+    except Error as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def source_python(function: F) -> F:
+    help = "Load and run the source in this Python, which needs only its framework."
+    return click.option("--source-python", metavar="PATH", callback=_python, help=help)(function)
+
+
+def target_python(function: F) -> F:
+    help = "Run the target in this Python, which needs only its runtime."
+    return click.option("--target-python", metavar="PATH", callback=_python, help=help)(function)
+
+
 def placing(backend_help: str, default: str | None = None) -> Callable[[F], F]:
     return together(
         click.option("--backend", metavar="NAME", default=default, help=backend_help),
@@ -147,5 +168,7 @@ def checking(function: F) -> F:
         click.option("--repro", metavar="DIR", help="On a mismatch, write the first node that diverges here, alone."),
         click.option("--report", metavar="FILE", help="Write the verdict and its evidence as an HTML page."),
         running,
+        source_python,
+        target_python,
         placing("Run the target on numpy, onnxruntime, openvino or tensorflow.  [default: that of its format]"),
     )(function)

@@ -32,7 +32,7 @@ def command(function: Callable[..., None]) -> click.Command:
             if plugins:
                 from graphferry.plugin_files import load_plugins
 
-                load_plugins(plugins)
+                load_plugins(plugins, may_be_foreign=bool(options.get("source_python")))
             function(as_json=as_json, **options)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)

@@ -54,12 +54,13 @@ class _TensorFlowFormat(Format):
         from graphferry.importer.tf.hazards import refuse_hazards
         from graphferry.importer.tf.model import open_model
         from graphferry.importer.tf.signatures import choose_signature
+        from graphferry.plugin_files import LOADED
         from graphferry.verification.running.tensorflow_loader import tensorflow_loader
 
         model = open_model(source, reading.tag)
         if not trusted:
             refuse_hazards(model, reading, source.path)
-        return tensorflow_loader(source, model, choose_signature(model, reading.signature), graph, device)
+        return tensorflow_loader(source, model, choose_signature(model, reading.signature), graph, device, LOADED)
 
 
 class _GraphDefFormat(_TensorFlowFormat):

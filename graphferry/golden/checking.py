@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from graphferry.detection import detect
@@ -13,7 +14,7 @@ from graphferry.verification.golden.record import Record, read_record
 from graphferry.verification.judging.comparison import Tolerance
 from graphferry.verification.judging.judgement import judge
 from graphferry.verification.reporting.report import Report
-from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for
+from graphferry.verification.running.loading import SourceSide, TargetSide, target_runtime_for
 from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.running.runners import Runner
 from graphferry.verification.settings import Settings, TargetFile
@@ -27,9 +28,9 @@ def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settin
         if name not in known and f"{name}:0" not in known:
             raise BadArgument(f"{name!r} is neither an input nor an output", remedy=suggest(name, known), file=folder)
     path = model or _recorded_model(folder, record)
-    source = detect(path)
+    source = replace(detect(path), python=settings.target_python)
     with ExitStack() as stack:
-        process = stack.enter_context(runtime_for(source.format, settings))
+        process = stack.enter_context(target_runtime_for(source.format, settings))
         side = SourceSide(process, settings)
         runner: Runner
         if edits.is_empty and _loads_as_source(stack, side, source, record):

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from graphferry.detection import detect
@@ -15,7 +16,7 @@ from graphferry.verification.judging.comparison import Tolerance
 from graphferry.verification.judging.judgement import judge
 from graphferry.verification.running.loading import SourceSide, runtime_for
 from graphferry.verification.running.ports import interface_of
-from graphferry.verification.running.runners import INSTALL_TENSORFLOW
+from graphferry.verification.running.runners import missing_runtime
 from graphferry.verification.sampling.data import read_samples
 from graphferry.verification.settings import Settings
 
@@ -35,14 +36,15 @@ class _RecordStaging(Staging):
 
 
 def record_golden(model: Path, folder: Path, reading: Reading, settings: Settings) -> Record:
-    source, folder = detect(model), folder.resolve()
+    source, folder = replace(detect(model), python=settings.source_python), folder.resolve()
     if reading.state:
         raise BadArgument("a framework cannot be fed a model's state", remedy="Leave --state out.", file=model)
     with ExitStack() as stack:
         process = stack.enter_context(runtime_for(source.format, settings))
         if process is None:
-            cause = "a record holds TensorFlow's own outputs, and TensorFlow is not installed"
-            raise Unsupported(cause, remedy=f"To record it, {INSTALL_TENSORFLOW}.", file=model)
+            name, remedy = missing_runtime(source.format, "--source-python")
+            cause = f"a record holds {name}'s own outputs, and {name} is not installed"
+            raise Unsupported(cause, remedy=f"To record it, {remedy}.", file=model)
         staging = stack.enter_context(_RecordStaging(folder, source.path))
         side = SourceSide(process, settings)
         readable, graph = stack.enter_context(imported(source, reading))
@@ -73,4 +75,5 @@ def _path_from(folder: Path, source: Source) -> str:
     """A SavedModel goes by its own folder, so that a later version beside it is not taken for it."""
     assert source.path is not None
     path = source.path.parent.resolve() / source.path.name  # the file itself may be a link into a cache
-    return Path(os.path.relpath(source.format.home(path), folder)).as_posix()
+    home = source.format.home(path)
+    return (Path(os.path.relpath(home, folder)) if home.anchor == folder.anchor else home).as_posix()  # on two drives

@@ -19,8 +19,8 @@ from graphferry.ir.errors import BadArgument, Unsupported
 def save_keras(source: Source, folder: Path, *, trusted: bool, plugins: Sequence[str]) -> None:
     """With `plugins` a file is loaded in a new process, as `tf.keras` must lead to the file's Keras from the start."""
     with as_own_errors():
-        if source.path is not None and plugins:
-            _run_script(sys.executable, source.path, folder, trusted, plugins)
+        if source.path is not None and (plugins or source.python):
+            _run_script(str(source.python or sys.executable), source.path, folder, trusted, plugins)
             return
         _import_tensorflow()
         if source.path is None:
@@ -54,7 +54,7 @@ def _import_tensorflow() -> ModuleType:
     try:
         import tensorflow
     except ImportError:
-        remedy = "Install it: pip install 'graphferry[tensorflow]'. Or export a SavedModel where it is installed."
+        remedy = "Install it: pip install 'graphferry[tensorflow]'. Or give --source-python a Python that has it."
         raise Unsupported("a Keras model can be read only through TensorFlow", remedy=remedy) from None
     return tensorflow
 
@@ -65,6 +65,8 @@ def _run_script(python: str, file: Path, folder: Path, trusted: bool, plugins: S
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if not done.stdout:
         last_line = done.stderr.strip().rpartition("\n")[2]
+        if last_line.startswith("ModuleNotFoundError"):
+            raise BadArgument(f"{python} cannot load a Keras file: {last_line}", remedy="Install TensorFlow there.")
         raise Unsupported(f"Keras crashed while it loaded the file (exit code {done.returncode}): {last_line}")
     if answer := json.loads(done.stdout):
         raise KerasRefusal(**answer)

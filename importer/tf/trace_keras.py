@@ -374,6 +374,8 @@ def _load_plugins(plugins: list[str], major: int) -> list[types.ModuleType]:
                 module = importlib.import_module(plugin)
             modules.append(module)
         except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == "graphferry":  # it is for graphferry's side
+                continue
             raise KerasRefusal("Error", f"the plug-in {plugin!r} cannot be loaded: {summary(error)}") from None
     return modules
 

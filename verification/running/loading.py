@@ -1,7 +1,7 @@
 """The source and the target of a check, each loaded in its own runtime if that is possible."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from graphferry.executor.backends import NUMPY
 from graphferry.exporter.tf.names import valid_name
@@ -15,10 +15,10 @@ from graphferry.verification.running.binding import BoundTarget
 from graphferry.verification.running.ports import Interface
 from graphferry.verification.running.process import Rejected, RuntimeLost, RuntimeProcess
 from graphferry.verification.running.runners import (
-    INSTALL_TENSORFLOW,
     ExecutorRunner,
     Runner,
     framework_for,
+    missing_runtime,
 )
 from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.trials import Trial, TrialFinder
@@ -27,15 +27,20 @@ from graphferry.verification.settings import Settings, TargetFile
 _NOT_CONSULTED = "The source framework was not consulted"
 
 
-@contextmanager
-def runtime_for(format: Format, settings: Settings, backend: str | None = None) -> Iterator[RuntimeProcess | None]:
-    """None if it is not installed, or if `backend` cannot load that format."""
-    name = framework_for(format, backend)
-    if name is None:
-        yield None
-        return
-    with RuntimeProcess(name, settings.timeout) as process:
-        yield process
+def runtime_for(format: Format, settings: Settings) -> AbstractContextManager[RuntimeProcess | None]:
+    """For a source. None if it is not installed."""
+    name = format.runtimes[0] if settings.source_python else framework_for(format)
+    return RuntimeProcess(name, settings.timeout, settings.source_python) if name else nullcontext()
+
+
+def target_runtime_for(format: Format, settings: Settings) -> AbstractContextManager[RuntimeProcess | None]:
+    """None if it is not installed, or if the backend that was asked for cannot load that format."""
+    python, runner = settings.target_python, settings.deployment and settings.deployment.runner
+    if settings.backend is not None:
+        name = framework_for(format, settings.backend)
+    else:
+        name = runner or (format.runtimes[0] if python else framework_for(format))
+    return RuntimeProcess(name, settings.timeout, python) if name else nullcontext()
 
 
 class SourceSide:
@@ -47,7 +52,8 @@ class SourceSide:
         """Start loading. `graph` was imported from `source` with the arguments `reading`."""
         self._graph = graph
         if self._process is None:
-            self.notes.append(f"{_NOT_CONSULTED}: TensorFlow is not installed. For a proof, {INSTALL_TENSORFLOW}.")
+            name, remedy = missing_runtime(source.format, "--source-python")
+            self.notes.append(f"{_NOT_CONSULTED}: {name} is not installed. For a proof, {remedy}.")
         elif reading.state:
             self.notes.append(f"{_NOT_CONSULTED}: it cannot be fed the model's state.")
             self._process = None
@@ -117,7 +123,8 @@ class TargetSide:
             self.notes.append("That backend cannot load the target, so graphferry read it. For a proof, name none.")
             return None
         if process is None:
-            self.notes.append(f"The target was not run in TensorFlow. For a proof, {INSTALL_TENSORFLOW}.")
+            name, remedy = missing_runtime(target.model.format, "--target-python")
+            self.notes.append(f"The target was not run in {name}. For a proof, {remedy}.")
             return None
         model, runtime, device, trusted = target.model, process.framework, self._settings.device, self._settings.trusted
         loader = model.format.loader(model, Reading(), None, runtime=runtime, device=device, trusted=trusted)

@@ -13,13 +13,14 @@ from typing import Any, Self
 
 from graphferry.executor.devices import NoSuchDevice
 from graphferry.executor.worker import wire
+from graphferry.formats.interpreter import GIVE_AN_INTERPRETER
 from graphferry.formats.runtime import Feeds, Loader, Probe, Session
 from graphferry.formats.runtime import Rejected as Rejected
 from graphferry.formats.runtime import RuntimeLost as RuntimeLost
-from graphferry.ir.errors import Unsupported
+from graphferry.ir.errors import BadArgument, Unsupported
 
 TIMEOUT = 300.0  # seconds for a runtime to load a model, or to run it once
-_NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ai_edge_litert": "LiteRT"}
+NAMES = {"tensorflow": "TensorFlow", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ai_edge_litert": "LiteRT"}
 _LONGEST_MESSAGE = 500
 _PYTHON_STACK = re.compile("^Graph execution error:.*?(?=Node: )")
 _SERVE = Path(wire.__file__).with_name("serve.py")
@@ -33,12 +34,17 @@ class RuntimeProcess:
     def __init__(self, framework: str, timeout: float | None = None, python: Path | None = None) -> None:
         """`python` is the interpreter that has the framework, if that is not graphferry's own."""
         self.framework = framework
-        self.runtime = _NAMES.get(framework, framework)
+        self.runtime = NAMES.get(framework, framework)
         self.inputs: list[str] = []
         self.outputs: list[str] = []
         self._timeout, self._python = timeout or TIMEOUT, python
         self._opening: Future[Any] | None = None
-        self._start({})
+        try:
+            self._start({})
+        except OSError as fault:
+            raise BadArgument(f"cannot be run: {fault.strerror}", remedy=GIVE_AN_INTERPRETER, file=python) from None
+        if python is not None:
+            self._check_interpreter()
 
     def __enter__(self) -> Self:
         return self
@@ -57,7 +63,20 @@ class RuntimeProcess:
             pipesize=_PIPE_BYTES,
         )
         self._thread = ThreadPoolExecutor(1)
+        self._greeting = self._thread.submit(wire.receive, self._process.stdout)
         self._others: dict[partial[Session], int] = {}  # the one that was used last comes last
+
+    def _check_interpreter(self) -> None:
+        try:
+            version, modules = self._greeting.result(self._timeout)
+        except (EOFError, KeyError, TimeoutError, TypeError, ValueError):
+            cause = "this does not start as a Python, from 3.9, that has NumPy"
+        else:
+            if self.framework in modules or self.framework not in NAMES:
+                return
+            cause = f"this Python {version} has no {self.runtime}"
+        self._stop()
+        raise BadArgument(cause, remedy=f"{GIVE_AN_INTERPRETER} It needs NumPy and {self.runtime}.", file=self._python)
 
     def _stop(self) -> None:
         self._process.kill()

@@ -11,9 +11,9 @@ from graphferry.formats.format import Format
 from graphferry.ir.deadline import OutOfTime, time_limit
 from graphferry.ir.errors import Error, Unsupported
 from graphferry.ir.graph import Graph
-from graphferry.verification.running.process import TIMEOUT, Rejected
+from graphferry.verification.running.process import NAMES, TIMEOUT, Rejected
 
-INSTALL_TENSORFLOW = "install graphferry's extra [tensorflow]"
+_EXTRAS = {"ai_edge_litert": "litert"}  # where the name is not the module's
 
 
 class Runner(Protocol):
@@ -51,3 +51,10 @@ def framework_for(format: Format, backend: str | None = None) -> str | None:
         find_backend(backend)
         return backend if backend in format.runtimes else None
     return format.runtimes[0] if importlib.util.find_spec(format.runtimes[0]) else None
+
+
+def missing_runtime(format: Format, flag: str) -> tuple[str, str]:
+    """The name of what runs `format`, and how to get it. `flag` names another interpreter for that side."""
+    module = format.runtimes[0]
+    remedy = f"install graphferry's extra [{_EXTRAS.get(module, module)}], or give {flag} a Python that has it"
+    return NAMES.get(module, module), remedy

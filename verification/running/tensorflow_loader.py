@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -28,9 +28,14 @@ _MISSING_OP = re.compile("Op type not registered|Registered kernels: <no registe
 
 
 def tensorflow_loader(
-    source: Source, model: Model, signature: str | None, imported: Graph | None, device: str | None
+    source: Source,
+    model: Model,
+    signature: str | None,
+    imported: Graph | None,
+    device: str | None,
+    plugins: Sequence[str] = (),
 ) -> Loader:
-    """`model` is `source`, opened. If a part of it was `imported`, only that part is loaded."""
+    """`model` is `source`, opened. If a part of it was `imported`, only that part is loaded. `plugins` may add ops."""
     graph, records = _whole_graph(source, model), model.graph
     chosen = model.meta.signature_def[signature] if signature else schemas.message_class("SignatureDef")()
     inputs, outputs = _tensor_names(chosen.inputs), _tensor_names(chosen.outputs)
@@ -54,7 +59,7 @@ def tensorflow_loader(
         feeds = {name: x._replace(tensor=inlined().tensor(x.tensor) or x.tensor) for name, x in feeds.items()}
         fetches = {name: inlined().tensor(tensor) or tensor for name, tensor in outputs.items()}
         graph.node.extend(inlined().extension().node)
-    session = partial(GraphSession, graph.SerializeToString(), feeds, fetches, setup, device)
+    session = partial(GraphSession, graph.SerializeToString(), feeds, fetches, setup, device, plugins=plugins)
     loader = Loader(session, partial(TensorFlowProbe, graph=graph, inlined=inlined, ports=outputs))
     return loader._replace(retry=partial(_retried, loader))
 
