@@ -52,6 +52,8 @@ class _ModelReader:
     def __init__(self, file: OpenFile, model: dict[str, Any]) -> None:
         self._file = file
         self._model = model
+        # Before this flag, an empty shape was a scalar's.
+        self._marks_ranks = any(x.fields["has_rank"] for each in model["subgraphs"] for x in each.fields["tensors"])
         self._unread = 4 * file.size  # of what is copied into memory, which many tables could share
 
     def model(self) -> LiteModel:
@@ -101,7 +103,8 @@ class _ModelReader:
             raise damaged(f"the tensor {name!r} has a negative dim, or more than {_MAX_RANK} dims")
         if -1 in shape:  # as some other converters write a dynamic dim
             shape, signature = tuple(map(abs, shape)), signature or shape
-        tensor = LiteTensor(name, type, shape, signature or None, fields["has_rank"] or bool(shape))
+        has_rank = fields["has_rank"] or bool(shape) or not self._marks_ranks
+        tensor = LiteTensor(name, type, shape, signature or None, has_rank)
         tensor.is_variable = fields["is_variable"]
         tensor.quantization = _quantization(fields["quantization"], name, shape)
         data = self._buffer(fields["buffer"])

@@ -1,21 +1,50 @@
 """TensorFlow Lite."""
 
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphferry.formats.files import OpenFile
 from graphferry.formats.format import Format, Loader, Source, Written
 from graphferry.formats.options import Reading, Writing
+from graphferry.formats.summary import Summary
 from graphferry.ir.graph import Graph
+
+if TYPE_CHECKING:
+    from graphferry.formats.lite.records import LiteModel
 
 
 class _LiteFormat(Format):
-    name = "TFLite"
+    name = excerpt_format = "TFLite"
     suffix = ".tflite"
+    file_suffixes = (".tflite", ".lite")
     runtimes = ("ai_edge_litert",)
+    has_fixed_point = True
 
     def recognise(self, file: OpenFile) -> Source | None:
         return Source(self, file.path) if file.peek(4, 4) == b"TFL3" else None
+
+    def signatures(self, source: Source) -> dict[str, list[str]]:
+        from graphferry.formats.lite.names import default_first
+
+        keys = default_first(signature.key for signature in _records(source).signatures)
+        return {"": keys} if keys else {}
+
+    def summarize(self, source: Source, reading: Reading) -> Summary:
+        from graphferry.importer.lite.summary import summarize_lite
+
+        return summarize_lite(_records(source), reading)
+
+    def read(self, source: Source, reading: Reading) -> Graph:
+        from graphferry.importer.lite.importing import import_lite
+
+        return import_lite(_records(source), reading)
+
+    def explicit(self, source: Source, reading: Reading, outputs: Iterable[str]) -> Reading:
+        from graphferry.importer.lite.boundary import choose_signature
+
+        return reading._replace(signature=choose_signature(_records(source), reading.signature))
 
     def write(self, graph: Graph, path: Path, writing: Writing) -> Written:
         from graphferry.exporter.tf.lite import write_lite
@@ -37,10 +66,24 @@ class _LiteFormat(Format):
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
     ) -> Loader:
         from graphferry.executor.lite_session import LiteSession
+        from graphferry.executor.worker.lite_tools import open_cut
         from graphferry.verification.running.lite_probe import LiteProbe
 
         assert source.path is not None
+        if reading.inputs or reading.outputs:
+            from graphferry.importer.lite.boundary import find_boundary
+            from graphferry.importer.lite.program import LiteProgram
+
+            cut = find_boundary(LiteProgram(_records(source)), reading)
+            return Loader(partial(open_cut, source.path, cut.signature, cut.inputs, cut.outputs), LiteProbe)
         return Loader(partial(LiteSession, source.path, device, reading.signature), LiteProbe)
+
+
+def _records(source: Source) -> "LiteModel":
+    from graphferry.formats.lite.reading import read_lite_model
+
+    assert source.path is not None
+    return read_lite_model(source.path)
 
 
 LITE = _LiteFormat()

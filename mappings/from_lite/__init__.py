@@ -1,0 +1,1 @@
+"""TensorFlow Lite's ops as IR, one mapper each."""
