@@ -12,6 +12,7 @@ from graphferry.exporter.onnx.opsets import OpsetSearch
 from graphferry.exporter.onnx.profiles import profile_of
 from graphferry.exporter.onnx.protos import GraphWriter
 from graphferry.formats.format import Written
+from graphferry.formats.lite.attachments import as_properties
 from graphferry.formats.onnx.writing import write_model
 from graphferry.formats.options import Writing
 from graphferry.ir.errors import BadArgument
@@ -36,6 +37,8 @@ def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
         graph={"name": writable(graph.name), **kept.get("graph", {})},
         **kept.get("model", {}),
     )
+    if "lite" in graph.metadata and "onnx" not in graph.metadata:
+        onnx.helper.set_model_props(model, as_properties(graph.metadata["lite"]))
     writer = GraphWriter(graph, opset)
     writer.fill(model.graph, graph)
     declare_interface(model.graph, graph)

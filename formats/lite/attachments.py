@@ -6,9 +6,10 @@ In an ONNX file each entry is a metadata property, in Base64.
 import base64
 import binascii
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graphferry.formats.lite.records import LiteModel
+if TYPE_CHECKING:  # the schema is not to load with every ONNX model
+    from graphferry.formats.lite.records import LiteModel
 
 # These describe the operators and tensors as they were, and would mislead a runtime about others.
 _OF_THE_GRAPH = (
@@ -18,7 +19,7 @@ _OF_THE_GRAPH = (
 _PREFIXES = {"metadata": "tflite.metadata/", "files": "tflite.file/"}
 
 
-def attachments_of(model: LiteModel) -> dict[str, Any]:
+def attachments_of(model: "LiteModel") -> dict[str, Any]:
     metadata = {name: data for name, data in model.metadata.items() if name not in _OF_THE_GRAPH}
     return {"metadata": metadata, "files": model.files, "description": model.description}
 

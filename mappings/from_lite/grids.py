@@ -31,10 +31,10 @@ class Grid:
         return bool(self.dtype == other.dtype and self.scale == other.scale and self.zero_point == other.zero_point)
 
     def reals(self, b: Builder, levels: Value) -> Value:
+        if self.dtype.itemsize <= 4 and (levels.is_literal or self.dtype == INT32) and not self.zero_point.any():
+            return b.DequantizeLinear(levels, self.scale, **self._attrs())
         if self.dtype.itemsize < 4:
             return b.DequantizeLinear(levels, self.scale, self.zero_point, **self._attrs())
-        if self.dtype == INT32 and not self.zero_point.any():
-            return b.DequantizeLinear(levels, self.scale, **self._attrs())
         scale, zero = self._spread(levels)
         return b.cast((b.cast(levels, FLOAT64) - zero) * scale, FLOAT32)
 

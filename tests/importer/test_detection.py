@@ -49,7 +49,7 @@ NOT_MODELS = {
     "PyTorch checkpoint": zipped("model/data.pkl", "model/version"),
     "pickle": pickle.dumps({"weights": [1]}),
     "safetensors": (8).to_bytes(8, "little") + b'{"a":{}}',
-    "TFLite": b"\x1c\0\0\0TFL3" + bytes(40),
+    "damaged or cut short": b"\x1c\0\0\0TFL3" + bytes(40),
     "Caffe": b'name: "LeNet"\nlayer {\n  type: "Input"\n}',
     "UTF-16": TEXT.encode("utf-16"),
     "TensorBoard": bytes(12) + b"\x09" + bytes(8) + b"\x1a\x0dbrain.Event:2",

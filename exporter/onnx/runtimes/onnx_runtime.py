@@ -5,9 +5,11 @@ import functools
 from graphferry.exporter.onnx.bindings import Binding, variables_of
 from graphferry.exporter.onnx.runtimes import kernels
 from graphferry.exporter.onnx.runtimes.faults import GUARDS
+from graphferry.exporter.onnx.runtimes.int8_faults import INT8_GUARDS
 from graphferry.exporter.onnx.runtimes.limits import LIMITS
 from graphferry.exporter.onnx.runtimes.rewrites import REWRITES
 from graphferry.exporter.onnx.targets import OLDEST_OPSET, Profile
+from graphferry.ir.passes.rewriter import Rules
 from graphferry.ir.schemas import Schema
 from graphferry.ir.target import Target
 
@@ -23,7 +25,7 @@ def onnx_runtime(minor: int | None = None) -> Profile:
     release = kernels.release(min(minor or kernels.NEWEST, kernels.NEWEST))
 
     def narrow(opset: Target) -> Target:
-        return opset.narrowed(title, LIMITS.admit, rewrites=[REWRITES], guards=GUARDS)
+        return opset.narrowed(title, LIMITS.admit, rewrites=[REWRITES], guards=Rules.joined(GUARDS, INT8_GUARDS))
 
     return Profile(title, range(OLDEST_OPSET, release.opset + 1), functools.partial(_has_kernel, release.minor), narrow)
 
