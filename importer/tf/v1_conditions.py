@@ -21,7 +21,7 @@ from graphferry.ir.tensors import Tensor
 Side = list[Ref]  # what a Merge gives for one input: the value and, if anything uses it, its index
 
 
-class _Group(NamedTuple):
+class _Cond(NamedTuple):
     predicate: Ref
     frame: str | None
     guards: Guards
@@ -33,7 +33,7 @@ class Conditions:
 
     def __init__(self, regions: Regions) -> None:
         self.regions = regions
-        self.groups: dict[str, _Group] = {}  # by Merge
+        self.groups: dict[str, _Cond] = {}  # by Merge
         self._sides: dict[str, tuple[Side, Side]] = {}
         self._ports: dict[Ref, Ref] = {}
         self._ran: dict[str, str] = {}  # what a control input waits for in place of a Switch
@@ -126,7 +126,7 @@ class Conditions:
         otherwise, then = (half[0] if len(half) == 1 else self._inner_merge(node, half) for half in halves)
         node.inputs = [*otherwise, *then]
         self._sides[node.name] = otherwise, then
-        self.groups[node.name] = _Group(predicate, regions.frame.get(node.name), shared, node.name.rpartition("/")[0])
+        self.groups[node.name] = _Cond(predicate, regions.frame.get(node.name), shared, node.name.rpartition("/")[0])
 
     def _inner_merge(self, outer: NodeDef, sides: list[Side]) -> Side:
         node = self.regions.add(f"{outer.name}/part", "Merge", (), {}, outer.name)
