@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from graphferry.exporter.scratch import SET_ASIDE, scratch_folder
+from graphferry.formats.paths import suffix_of
 from graphferry.ir.errors import BadArgument, Error
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -92,7 +93,7 @@ class Staging:
         target, remedy = self.target, "Choose another target, or remove it yourself."
         if not target.exists():
             return
-        if target.suffix:
+        if suffix_of(self._spelt):
             if not target.is_file():
                 raise BadArgument("the target exists, and is not a regular file", remedy=remedy, file=self._spelt)
         elif not target.is_dir() or (any(target.iterdir()) and not _is_saved_model(target)):

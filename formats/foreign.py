@@ -1,10 +1,10 @@
 """Files that get mistaken for models that graphferry reads, and what to do about each."""
 
 import re
-import zipfile
+from collections.abc import Sequence
 
 from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile
-from graphferry.ir.errors import InvalidModel, Unsupported
+from graphferry.ir.errors import Unsupported
 
 _UNPACK = "Unpack it, and give the model inside."
 _TO_ONNX = "Export it to ONNX with the framework that wrote it."
@@ -15,13 +15,12 @@ _TEXT = rb"(?:\xef\xbb\xbf)?\s*"
 # (how the file starts, what it is, the remedy)
 _SIGNATURES = [
     (_TEXT + rb"(?i:<!doctype html|<html|<head|<body|<!--)", "an HTML page", "Download the raw file, not its page."),
-    (rb"\x1f\x8b", "a gzip archive", _UNPACK),
-    (rb"BZh\d", "a bzip2 archive", _UNPACK),
-    (rb"\xfd7zXZ\0", "an xz archive", _UNPACK),
+    (rb"\x1f\x8b", "one file compressed with gzip", _UNPACK),
+    (rb"BZh\d", "one file compressed with bzip2", _UNPACK),
+    (rb"\xfd7zXZ\0", "one file compressed with xz", _UNPACK),
     (rb"\x28\xb5\x2f\xfd", "a zstd archive", _UNPACK),
     (rb"7z\xbc\xaf", "a 7z archive", _UNPACK),
     (rb"Rar!\x1a", "a RAR archive", _UNPACK),
-    (rb".{257}ustar[\0 ]", "a tar archive", _UNPACK),
     (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch checkpoint", _FROM_TORCH),
     (rb"\x80[\x02-\x05]", "a Python pickle, as PyTorch and scikit-learn write", _TO_ONNX),
     (rb".{4}\0\0\0\0\{", "a safetensors file", _WEIGHTS_ONLY),
@@ -48,18 +47,12 @@ def refuse_foreign(file: OpenFile, head: bytes) -> None:
             raise Unsupported(f"this is {what}, not a model that graphferry reads", remedy=remedy, file=file.path)
 
 
-def require_keras_archive(file: OpenFile) -> None:
-    """Of all zip files, only Keras's are models."""
-    try:
-        with zipfile.ZipFile(file.path) as archive:
-            names = archive.namelist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
-        raise InvalidModel("this is a truncated zip archive", remedy=DOWNLOAD_AGAIN, file=file.path) from None
-    if "config.json" in names and any(name.startswith("model.weights.") for name in names):
-        return
-    what, remedy = "a zip archive", _UNPACK
+def refuse_foreign_zip(file: OpenFile, names: Sequence[str]) -> None:
+    """Raise if the `names` in the zip archive `file` show a format that graphferry does not read."""
     if any(name.endswith(("/data.pkl", "/archive_format")) for name in names):
         what, remedy = "a PyTorch checkpoint", _FROM_TORCH
     elif names and all(name.endswith(".npy") for name in names):
         what, remedy = "a NumPy archive", "Sample data goes with --data."
+    else:
+        return
     raise Unsupported(f"this is {what}, not a model that graphferry reads", remedy=remedy, file=file.path)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphferry.formats.files import OpenFile
 from graphferry.formats.options import Reading, Writing
@@ -16,6 +16,9 @@ from graphferry.formats.summary import Summary
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.target import Target
+
+if TYPE_CHECKING:
+    from graphferry.formats.archives import Unpacked
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,17 @@ class Source:
     is_text: bool = False
     live: Any = None  # the object, if there is no path
     python: Path | None = None  # the interpreter that has its framework, if not graphferry's own
+    archive: Unpacked | None = None  # that `path` was unpacked from
+    notes: tuple[str, ...] = ()  # on how it was chosen
+
+    @property
+    def stored(self) -> Path | None:
+        """The user's own file."""
+        return self.path if self.archive is None else self.archive.file
+
+    def parts(self) -> list[Path]:
+        """The user's own files and folders."""
+        return [self.archive.file] if self.archive else self.format.parts(self.path) if self.path else []
 
     def read(self, reading: Reading) -> Graph:
         return self.format.read(self, reading)
@@ -79,7 +93,7 @@ class Format:
         """The model that `folder` is, or the file that stands for it."""
         return None
 
-    def opened(self, source: Source) -> AbstractContextManager[Source]:
+    def opened(self, source: Source, reading: Reading) -> AbstractContextManager[Source]:
         """`source` in a form that can be read and run: itself, or scratch files that last as long as the block."""
         return nullcontext(source)
 

@@ -16,6 +16,7 @@ class Reading(NamedTuple):
     shapes: Shapes | None = None
     state: bool = False
     keep_unknown: str | None = None
+    trust: bool = False
 
 
 class Writing(NamedTuple):

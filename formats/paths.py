@@ -1,5 +1,7 @@
-"""Paths that a model names. They may not lead out of its folder."""
+"""The paths of models, and those that a model names, which may not lead out of its folder."""
 
+import os
+import re
 from pathlib import Path, PureWindowsPath
 
 from graphferry.ir.errors import InvalidModel
@@ -28,6 +30,12 @@ def file_inside(folder: Path, name: str, *, what: str) -> Path:
 def _is_cached_blob(target: Path, home: Path) -> bool:
     """The Hugging Face cache links REPO/snapshots/REVISION/NAME to REPO/blobs/HASH."""
     return target.parent.name == "blobs" and home.is_relative_to(target.parent.with_name("snapshots"))
+
+
+def suffix_of(target: str | os.PathLike[str]) -> str:
+    """A version, as in resnet_v1.5, is no suffix, and a path that ends in a slash is a folder's."""
+    suffix = Path(target).suffix
+    return "" if re.match(r"\.v?\d", suffix) or os.fspath(target).endswith(("/", os.sep)) else suffix
 
 
 def files_in(parts: list[Path]) -> list[Path]:

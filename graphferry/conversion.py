@@ -72,7 +72,7 @@ def convert(
     `backend` and `device` run the target. A model with ops that `keep_unknown` passes through is not checked.
     """
     found, path, format = detect(source), Path(target), format_of_target(target)
-    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown, trust)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
     writing = Writing(opset, optimize, extensions, runtime)
     check_options(format, reading._asdict() | writing._asdict(), path)
@@ -81,7 +81,7 @@ def convert(
     found, settings = _with_interpreters(found, settings, source_python, target_python)
     page = _page(report, found)
     with ExitStack() as stack:
-        staging = stack.enter_context(Staging(path, found.path))
+        staging = stack.enter_context(Staging(target, found.stored))
         verifier = _start_verifier(stack, settings, found, format) if verify else None
         graph = _read(stack, found, reading, verifier)
         stage("Writing")
@@ -141,7 +141,7 @@ def verify(
     With `strict`, every verdict but `verified` raises `Mismatch`.
     """
     found = detect(source)
-    reading = Reading(inputs, outputs, signature, tag, shapes, state)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state, trust=trust)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
     settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
     found, settings = _with_interpreters(found, settings, source_python, target_python)
@@ -181,7 +181,7 @@ def _page(path: PathLike | None, source: Source) -> "Page | None":
         return None
     from graphferry.verification.reporting.page import Page
 
-    return Page(path, source.path)
+    return Page(path, source.stored)
 
 
 def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target: Format) -> "Verifier":

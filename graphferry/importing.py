@@ -22,6 +22,7 @@ def import_graph(
     tag: str | None = None,
     state: bool = False,
     keep_unknown: str | None = None,
+    trust: bool = False,
 ) -> Graph:
     """Read a model. Its format is told from its content.
 
@@ -29,23 +30,26 @@ def import_graph(
     `inputs` and `outputs` cut the graph at the tensors they name. `shapes` fixes or names the dims of inputs.
     `signature` and `tag` choose among those of a SavedModel. With `state`, each variable or table that a call changes
     becomes a further input NAME and a further output NAME_next. `keep_unknown` passes unsupported ops through, as
-    custom nodes of that ONNX domain.
+    custom nodes of that ONNX domain. `trust` lets a Keras file run the Python code in it.
     """
-    with imported(detect(source), Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown)) as (_, graph):
+    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown, trust)
+    with imported(detect(source), reading) as (_, graph):
         return graph
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[Source]:
+def opened(source: Source, reading: Reading) -> Iterator[Source]:
     """`source` in a form that can be read and run. An error in the block names it, and never a scratch copy."""
     readable = source
     try:
-        with source.format.opened(source) as readable:
+        with source.format.opened(source, reading) as readable:
             yield readable
     except Error as error:
         if readable is not source and readable.path and str(error.file).startswith(str(readable.path.parent)):
             error.file = None
         error.locate(file=source.path)
+        if source.archive is not None:
+            source.archive.relabel(error)
         raise
 
 
@@ -55,11 +59,12 @@ def imported(source: Source, reading: Reading) -> Iterator[tuple[Source, Graph]]
     if reading.keep_unknown is not None:
         check_domain(reading.keep_unknown)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (reading.inputs, reading.outputs))
-    with opened(source) as readable:
+    with opened(source, reading) as readable:
         try:
             with collector_paused():
                 graph = readable.read(reading._replace(inputs=inputs, outputs=outputs))
         except MemoryError:
             raise Unsupported("reading it takes more memory than there is") from None
-        graph.source = None if source.path is None else str(source.path)
+        graph.source = None if source.stored is None else str(source.stored)
+        graph.notes[:0] = source.notes
         yield readable, graph

@@ -21,7 +21,7 @@ _LITE_CAVEAT = "; TensorFlow's converter may refuse more"
 def inspect_model(path: Path, reading: Reading, runtime: str | None = None, python: Path | None = None) -> Facts:
     formats = WRITTEN.values() if runtime is None else [find_deployment(runtime)[0]]
     source = replace(detect(path), python=python)
-    with opened(source) as readable:
+    with opened(source, reading) as readable:
         summary = readable.format.summarize(readable, reading)
         reading = reading._replace(signature=reading.signature or summary.signature)
         search = BlockerSearch(readable, reading, summary.flow)
@@ -34,7 +34,7 @@ def inspect_model(path: Path, reading: Reading, runtime: str | None = None, pyth
         "format": source.format.name,
         "producer": None if source.format.is_traced else summary.producer,
         "opsets": summary.opsets,
-        "bytes": sum(file.stat().st_size for file in files_in(source.format.parts(source.path or path))),
+        "bytes": sum(file.stat().st_size for file in files_in(source.parts())),
         "parameters": summary.parameters,
         "signatures": [
             {"name": name, "tag": tag, **each._asdict()}
@@ -56,7 +56,7 @@ def inspect_model(path: Path, reading: Reading, runtime: str | None = None, pyth
             }
             for target, found in targets.items()
         },
-        "notes": [] if graph is None else graph.notes,
+        "notes": [*source.notes, *([] if graph is None else graph.notes)],
     }
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from graphferry.batch.discovery import find_models, format_of, name_targets
+from graphferry.batch.discovery import format_of, name_targets
 from graphferry.batch.jobs import Job
 from graphferry.exporting import unsuited_options
 from graphferry.format_table import FORMATS, WRITTEN, find_deployment
 from graphferry.formats.format import Format
 from graphferry.ir.errors import BadArgument
+from graphferry.model_search import find_models
 from graphferry.plugin_files import is_file
 
 

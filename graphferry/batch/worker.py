@@ -18,7 +18,7 @@ def convert(source: Path, target: Path, options: dict[str, Any], plugins: list[s
         load_plugins(plugins)
         # Taken first, so that a source that changes meanwhile is converted again.
         found = detect(source)
-        prints = {"source": fingerprint(found.format.parts(found.path or source), source.parent)}
+        prints = {"source": fingerprint(found.parts(), source.parent)}
         report = graphferry.convert(source, target, **options)
         prints["target"] = fingerprint(sorted(target.parent.iterdir()), target.parent)
     except graphferry.Mismatch as mismatch:

@@ -59,7 +59,10 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
 
 
 def _with_ending(path: str, ending: str) -> str:
-    return str(Path(path).with_stem(Path(path).stem + ending)) if ending else path
+    from graphferry.formats.paths import suffix_of
+
+    suffix, closing = suffix_of(path), "/" * path.endswith("/")
+    return str(Path(path)).removesuffix(suffix) + ending + suffix + closing if ending else path
 
 
 def _endings_by_signature(source: str, tag: str | None) -> dict[str | None, str]:

@@ -29,7 +29,7 @@ def record(model: Path, folder: Path, data: Any, trust: bool, timeout: float, as
     settings = Settings(data, trusted=trust, timeout=timeout, source_python=options.pop("source_python"))
     with progress_bar():
         stage("Recording")
-        made = record_golden(model, folder, Reading(**options), settings)
+        made = record_golden(model, folder, Reading(**options, trust=trust), settings)
     count, framework = len(made.trials), f"{made.framework} {made.framework_version}"
     outputs = {port.name: port.type for port in made.interface.outputs}
     lines = [

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import graphferry
-from graphferry.cli.options import reading, split_names
+from graphferry.cli.options import reading, split_names, trusting
 from graphferry.cli.output import command, show
 from graphferry.ir.errors import printable
 
@@ -18,6 +18,7 @@ from graphferry.ir.errors import printable
     "--wrt", metavar="NAMES", required=True, multiple=True, callback=split_names, help="The inputs and weights."
 )
 @reading
+@trusting
 @click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 18 up that suits the model]")
 def grad(model: str, target: str, of: str, wrt: list[str], opset: int | None, as_json: bool, **options: Any) -> None:
     """Write a model that computes the gradients of MODEL.

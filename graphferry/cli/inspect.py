@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from graphferry.cli.options import deploying, reading, source_python
+from graphferry.cli.options import deploying, reading, source_python, trusting
 from graphferry.cli.output import command, show
 from graphferry.ir.progress import stage
 from graphferry.progress import progress_bar
@@ -14,6 +14,7 @@ from graphferry.progress import progress_bar
 @command
 @click.argument("model", type=Path)
 @reading
+@trusting
 @deploying
 @source_python
 def inspect(model: Path, runtime: str | None, source_python: Path | None, as_json: bool, **options: Any) -> None:

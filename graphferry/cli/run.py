@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import graphferry
-from graphferry.cli.options import placing, reading
+from graphferry.cli.options import placing, reading, trusting
 from graphferry.cli.output import command, show
 from graphferry.ir.errors import BadArgument, printable
 
@@ -16,6 +16,7 @@ from graphferry.ir.errors import BadArgument, printable
 @click.option("--data", metavar="FILE", help="The inputs: an .npz by name, or an .npy if there is one.")
 @click.option("--output", metavar="FILE", type=Path, help="Save the outputs here, as an .npz by name.")
 @reading
+@trusting
 @placing("numpy, onnxruntime, openvino or tensorflow.  [default: numpy]", "numpy")
 def run(
     model: str, data: str | None, output: Path | None, backend: str, device: str, as_json: bool, **options: Any

@@ -1,13 +1,13 @@
 """The formats. A new one is a module here and a row below."""
 
 import os
-from pathlib import Path
 
 from graphferry.format_table.keras import FUNCTION, KERAS
 from graphferry.format_table.lite import LITE
 from graphferry.format_table.onnx import ONNX
 from graphferry.format_table.tensorflow import GRAPH_DEF, META_GRAPH, SAVED_MODEL
 from graphferry.formats.format import Deployment, Format
+from graphferry.formats.paths import suffix_of
 from graphferry.ir.errors import BadArgument
 
 # A file or folder belongs to the first that recognises it.
@@ -17,9 +17,9 @@ WRITTEN: dict[str, Format] = {format.suffix: format for format in _ROWS if forma
 
 
 def format_of_target(path: str | os.PathLike[str]) -> Format:
-    suffix = Path(path).suffix
+    suffix = suffix_of(path)
     if suffix.lower() not in WRITTEN:
-        remedy = "End the target in .onnx, .pb (GraphDef) or .tflite, or give it no suffix for a SavedModel."
+        remedy = "End the target in .onnx, .pb (GraphDef) or .tflite, or give a SavedModel no suffix, or a last /."
         raise BadArgument(f"the suffix {suffix!r} names no format that can be written", remedy=remedy, file=path)
     return WRITTEN[suffix.lower()]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from graphferry.format_table.tensorflow import SAVED_MODEL
 from graphferry.formats.files import OpenFile
-from graphferry.formats.foreign import require_keras_archive
 from graphferry.formats.format import Format, Source
+from graphferry.formats.options import Reading
 
 
 class _TracedFormat(Format):
@@ -16,7 +16,7 @@ class _TracedFormat(Format):
     is_traced = True
 
     @contextmanager
-    def opened(self, source: Source) -> Iterator[Source]:
+    def opened(self, source: Source, reading: Reading) -> Iterator[Source]:
         """Weights that were imported outlive the scratch files."""
         from graphferry.importer.tf.through_tensorflow import save_function, save_keras
         from graphferry.plugin_files import LOADED
@@ -26,7 +26,7 @@ class _TracedFormat(Format):
             if self is FUNCTION:
                 save_function(source.live, folder)
             else:
-                save_keras(source, folder, trusted=False, plugins=LOADED)
+                save_keras(source, folder, trusted=reading.trust, plugins=LOADED)
             yield Source(SAVED_MODEL, folder / "saved_model.pb")
 
 
@@ -37,11 +37,13 @@ class _KerasFormat(_TracedFormat):
 
     def recognise(self, file: OpenFile) -> Source | None:
         head = file.peek(0, 8)
-        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            require_keras_archive(file)
-        elif head != b"\x89HDF\r\n\x1a\n":
-            return None
-        return Source(self, file.path)
+        if not head.startswith(b"PK\x03\x04"):
+            return Source(self, file.path) if head == b"\x89HDF\r\n\x1a\n" else None
+        from graphferry.formats.archives import member_names
+
+        names = set(member_names(file))
+        is_model = "config.json" in names and any(name.startswith("model.weights.") for name in names)
+        return Source(self, file.path) if is_model else None
 
     def recognise_folder(self, folder: Path) -> Source | None:
         is_model = {"config.json", "model.weights.h5"} <= {entry.name for entry in folder.iterdir()}

@@ -33,7 +33,7 @@ def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settin
         process = stack.enter_context(target_runtime_for(source.format, settings))
         side = SourceSide(process, settings)
         runner: Runner
-        if edits.is_empty and _loads_as_source(stack, side, source, record):
+        if edits.is_empty and _loads_as_source(stack, side, source, record, settings.trusted):
             runner = inner = side.runner()
             notes = side.notes
         else:
@@ -53,19 +53,19 @@ def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settin
 
 def _recorded_model(folder: Path, record: Record) -> Path:
     path = Path(os.path.normpath(folder.resolve() / record.model))
-    if not path.exists():
+    if not path.exists() and not any(x.is_file() for x in path.parents):  # it may lie in an archive
         cause = f"the recorded model, {record.model!r} from here, is missing"
         raise BadArgument(cause, remedy="Give the model, or a conversion of it, after the folder.", file=folder)
     return path
 
 
-def _loads_as_source(stack: ExitStack, side: SourceSide, source: Source, record: Record) -> bool:
+def _loads_as_source(stack: ExitStack, side: SourceSide, source: Source, record: Record, trusted: bool) -> bool:
     """A conversion has the record's signature and cuts built in; the source needs them applied."""
     if not source.format.is_traced and (source.format.name != record.model_format or not any(record.reading)):
         return False
     inputs, outputs = ({port.name for port in ports} for ports in record.interface)
     try:
-        readable, graph = stack.enter_context(imported(source, record.reading))
+        readable, graph = stack.enter_context(imported(source, record.reading._replace(trust=trusted)))
         if inputs != {x.name for x in graph.inputs} or not outputs <= {x.name for x in graph.outputs}:
             raise BadArgument("its inputs and outputs are not those of the record", file=source.path)
         side.load(readable, graph, record.reading)

@@ -45,7 +45,7 @@ def record_golden(model: Path, folder: Path, reading: Reading, settings: Setting
             name, remedy = missing_runtime(source.format, "--source-python")
             cause = f"a record holds {name}'s own outputs, and {name} is not installed"
             raise Unsupported(cause, remedy=f"To record it, {remedy}.", file=model)
-        staging = stack.enter_context(_RecordStaging(folder, source.path))
+        staging = stack.enter_context(_RecordStaging(folder, source.stored))
         side = SourceSide(process, settings)
         readable, graph = stack.enter_context(imported(source, reading))
         side.load(readable, graph, reading)
@@ -76,4 +76,6 @@ def _path_from(folder: Path, source: Source) -> str:
     assert source.path is not None
     path = source.path.parent.resolve() / source.path.name  # the file itself may be a link into a cache
     home = source.format.home(path)
+    if (archive := source.archive) is not None:
+        home = archive.file.parent.resolve() / archive.file.name / home.relative_to(archive.folder)
     return (Path(os.path.relpath(home, folder)) if home.anchor == folder.anchor else home).as_posix()  # on two drives

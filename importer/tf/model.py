@@ -6,7 +6,7 @@ from pathlib import Path
 from graphferry.formats.files import OpenFile
 from graphferry.formats.format import Source
 from graphferry.formats.tf import schemas
-from graphferry.formats.tf.checkpoint_state import checkpoint_of
+from graphferry.formats.tf.checkpoint_state import checkpoint_of, refuse_v1_checkpoint
 from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.schemas import Message
 from graphferry.ir.errors import BadArgument, InvalidModel, suggest
@@ -37,6 +37,8 @@ def open_model(source: Source, tag: str | None = None) -> Model:
         meta, checkpoint = _tagged(proto, tag), folder / "variables" / "variables"
     else:
         meta, checkpoint = proto, checkpoint_of(source.path)
+    if not Path(f"{checkpoint}.index").exists():
+        refuse_v1_checkpoint(checkpoint)
     graph = GraphDef(meta.graph_def, file, meta.meta_info_def.stripped_op_list.op)
     return Model(graph, meta, folder, checkpoint, has_tags)
 

@@ -6,7 +6,6 @@ import os
 import pickle
 import re
 import shutil
-import tarfile
 import zipfile
 
 import numpy as np
@@ -17,6 +16,7 @@ import graphferry
 from graphferry.detection import detect
 from harness.graph_text import FLOAT, graph_def, node, placeholder
 from harness.refusals import refusal
+from harness.saved_models import v1
 
 TEXT = placeholder("é x") + node("y", "Neg", "é x", T=FLOAT)
 BINARY = graph_def(TEXT).SerializeToString()
@@ -29,12 +29,6 @@ def zipped(*names):
     return buffer.getvalue()
 
 
-def tarred():
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        archive.addfile(tarfile.TarInfo("model.pb"))
-    return buffer.getvalue()
-
-
 NOT_MODELS = {
     "is empty": b"",
     "truncated": BINARY[:-7],
@@ -42,10 +36,8 @@ NOT_MODELS = {
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
     "HTML page": b"\n\n<!DOCTYPE html>\n<html><body>Sign in</body></html>",
     "error page": b'<?xml version="1.0"?><Error><Code>AccessDenied</Code></Error>',
-    "gzip archive": gzip.compress(BINARY),
-    "tar archive": tarred(),
-    "a zip archive": zipped("model.pb"),
-    "truncated zip": zipped("model.pb")[:40],
+    "compressed with gzip": gzip.compress(BINARY),
+    "archive is truncated": zipped("model.pb")[:40],
     "PyTorch checkpoint": zipped("model/data.pkl", "model/version"),
     "pickle": pickle.dumps({"weights": [1]}),
     "safetensors": (8).to_bytes(8, "little") + b'{"a":{}}',
@@ -69,6 +61,7 @@ def test_what_is_not_a_model_is_named(cause, tmp_path):
 
 def test_paths_without_a_model(tmp_path):
     (tmp_path / "net.onnx").touch()
+    (tmp_path / "._net.onnx").touch()
     (tmp_path / "weights.index").touch()
     (tmp_path / "keras_metadata.pb").touch()
     os.mkfifo(tmp_path / "pipe")
@@ -76,7 +69,7 @@ def test_paths_without_a_model(tmp_path):
         "keras_metadata.pb": "Give the model's folder",
         "gone": "no such file",
         "pipe": "not a regular file",
-        "": "net.onnx",
+        "": "in it: keras_metadata.pb, net.onnx",
         "weights": "no graph",
         "a\0": "no such",
     }
@@ -116,3 +109,23 @@ def test_links_as_in_the_hugging_face_cache(everything, tmp_path):
         link.symlink_to(shutil.copy(file, tmp_path / "blobs" / str(index)))
     graph = graphferry.import_graph(tmp_path / "snapshots" / "abc" / "saved_model.pb")
     assert graphferry.run(graph, {"x": np.ones((1, 3), "float32"), "word": np.array("one", object)})["id"] == 1
+
+
+def test_a_v1_checkpoint_is_named_and_its_remedy_works(tmp_path):
+    with v1.Graph().as_default(), v1.Session() as session:
+        v1.multiply(v1.placeholder("float32", [], "x"), v1.Variable(3.0, use_resource=False), "y")
+        session.run(v1.global_variables_initializer())
+        old = v1.train.Saver(write_version=1).save(session, str(tmp_path / "old"))
+    for source in (old, f"{old}.meta"):
+        assert "old: this is a V1 checkpoint" in refusal(source)
+    with v1.Graph().as_default(), v1.Session() as session:
+        v1.train.import_meta_graph(f"{old}.meta").restore(session, old)
+        new = v1.train.Saver().save(session, str(tmp_path / "new"))
+    assert graphferry.run(graphferry.import_graph(new), {"x:0": np.float32(2)})["y:0"] == 6
+
+
+@pytest.mark.parametrize("name", ["resnet_v1.5", "mobilenet_1.0_224", "model.final/"])
+def test_a_saved_model_may_have_a_dot_in_its_name(name, tmp_path):
+    for _ in range(2):  # the second replaces the first
+        graphferry.convert(graph_def(TEXT), f"{tmp_path}/{name}", verify=False)
+    assert detect(tmp_path / name).format.name == "SavedModel"

@@ -52,6 +52,7 @@ def test_code_runs_only_if_it_is_trusted(suffix, tmp_path):
     path = tmp_path / f"model{suffix}"
     keras.Sequential([keras.Input((4, 3), name="x"), layers.Lambda(lambda x: tf.abs(x), name="y")]).save(path)
     assert "layer 'y' holds Python code\nIf you trust the file, pass --trust" in refusal(path)
+    assert_same(graphferry.run(graphferry.import_graph(path, trust=True), {"x": X}), {"y": abs(X)})
 
 
 def test_an_op_layer_may_only_compute(model, tmp_path):
