@@ -51,8 +51,9 @@ class Probe:
     overrides what it can do; by default the session's own method `tensors` is asked.
     """
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, host: Host, notes: Sequence[str] = ()) -> None:
+        """`notes` say how the model had to be changed to run."""
+        self.host, self._notes = host, notes
         self._hidden: set[str] = set()
 
     def has(self, name: str) -> bool:
@@ -97,7 +98,7 @@ class Probe:
 
     def caveats(self, feeds: Feeds) -> list[str]:
         """Notes on how the runtime, as users set it up, would answer `feeds` otherwise than it did here."""
-        return []
+        return list(self._notes)
 
     def _tensors(self, feeds: Feeds, names: Sequence[str], budget: int) -> dict[str, Array]:
         return dict(self.host.call("tensors", feeds, names, budget))
@@ -118,7 +119,7 @@ class Loader(NamedTuple):
     """How a runtime's process gets at a model."""
 
     open: partial[Session]  # a class of `executor.worker` with its arguments; it is called in that process
-    probe: Callable[[Host], Probe] | None = None
+    probe: Callable[..., Probe] | None = None  # is given the `Host`
     usual: partial[Session] | None = None  # the session that users get, where `open` is set up for exactness
     environment: Mapping[str, str] = {}  # that the process must start with
     retry: Callable[[str], Loader | None] | None = None  # given why the runtime failed, what to try in a new process

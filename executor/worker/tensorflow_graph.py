@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from graphferry.executor.devices import is_cpu
 from graphferry.executor.worker import tensorflow_c, wire
 from graphferry.executor.worker.folders import inside
+from graphferry.executor.worker.tensorflow_cudnn import without_cudnn
 from graphferry.executor.worker.tensorflow_python import PythonEngine, import_op_packages, import_tensorflow
 
 # Fields of a ConfigProto.
@@ -52,6 +53,7 @@ class GraphSession:
         plugins: Sequence[str] = (),
         optimizes: bool = False,
         needs_python: bool = False,
+        lacks_cudnn: bool = False,
     ) -> None:
         """Unless it `optimizes`, each op runs as it is written: optimising costs more than a few runs save."""
         config = _SOFT_PLACEMENT + _AS_WRITTEN * (not optimizes)
@@ -63,6 +65,7 @@ class GraphSession:
         )
         self.runtime, self.inputs, self.outputs = self._engine.runtime, list(feeds), list(fetches)
         self._feeds, self._fetches = {name: Feed(*feed) for name, feed in feeds.items()}, fetches
+        self._lacks_cudnn = lacks_cudnn
         self.extend(graph)
         for ops, paths in setup:
             self._set_up(ops, paths)
@@ -75,7 +78,7 @@ class GraphSession:
             self._engine.run({name: wire.strings([path], []) for name, path in near.items()}, {}, [], ops)
 
     def extend(self, graph: bytes) -> None:
-        self._engine.extend(graph)
+        self._engine.extend(without_cudnn(graph) if self._lacks_cudnn else graph)
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         for name, array in feeds.items():

@@ -25,6 +25,7 @@ from graphferry.verification.running.tensorflow_probe import TensorFlowProbe
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 _MISSING_KERNEL = re.compile("support|implement|OpKernel", re.IGNORECASE)
 _MISSING_OP = re.compile("Op type not registered|Registered kernels: <no registered kernels>")
+_WITHOUT_CUDNN = "TensorFlow runs cuDNN's ops only on a GPU, so it was given their equations in plain ops instead."
 
 
 def tensorflow_loader(
@@ -68,7 +69,10 @@ def _retried(failed: Loader, cause: str) -> Loader | None:
     """The C library lacks the ops that Python packages add, and the plain CPU kernels lack channels first, and many
     groups and dilations. oneDNN is not on from the start: with AVX2 alone, it can convolve 150 times more slowly."""
     tried = failed.open.keywords
-    if _MISSING_KERNEL.search(cause) and _ONEDNN not in {**os.environ, **failed.environment}:
+    if "CudnnRNN" in cause and "lacks_cudnn" not in tried and failed.probe:
+        session, probe = partial(failed.open, lacks_cudnn=True), partial(failed.probe, notes=[_WITHOUT_CUDNN])
+        loader = failed._replace(open=session, probe=probe)
+    elif _MISSING_KERNEL.search(cause) and _ONEDNN not in {**os.environ, **failed.environment}:
         loader = failed._replace(environment={_ONEDNN: "1"})
     elif "OpKernel" in cause and "optimizes" not in tried:  # Grappler may remove that op
         loader = failed._replace(open=partial(failed.open, optimizes=True))

@@ -21,9 +21,16 @@ _STORED = ("ReadVariableOp", "Variable", "VariableV2")
 
 
 class TensorFlowProbe(Probe):
-    def __init__(self, host: Host, graph: Message, inlined: Callable[[], Inlined], ports: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        graph: Message,
+        inlined: Callable[[], Inlined],
+        ports: Mapping[str, str],
+        notes: Sequence[str] = (),
+    ) -> None:
         """`graph` is the GraphDef that the session has, and `ports` are the tensors of its signature's outputs."""
-        super().__init__(host)
+        super().__init__(host, notes)
         self._graph, self._make_inlined, self._ports = graph, inlined, ports
 
     @cached_property
