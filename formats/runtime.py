@@ -82,7 +82,7 @@ class Probe:
         return self._tensors(feeds, [name for name in wanted if name not in self._hidden], budget)
 
     def run_part(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
-        """Run only what lies between `feeds` and `outputs`: inner tensors, of any shape, or the model's own ports.
+        """Run only what lies between `feeds` and `outputs`: inner tensors, or the model's own ports.
 
         Feeds that are not needed are ignored. Raises `Rejected` if one is missing, or a tensor is not there.
         """
@@ -121,5 +121,6 @@ class Loader(NamedTuple):
     open: partial[Session]  # a class of `executor.worker` with its arguments; it is called in that process
     probe: Callable[..., Probe] | None = None  # is given the `Host`
     usual: partial[Session] | None = None  # the session that users get, where `open` is set up for exactness
+    arrange: Callable[[Feeds, Sequence[str], list[Any]], list[Any]] | None = None  # orders results that have no order
     environment: Mapping[str, str] = {}  # that the process must start with
     retry: Callable[[str], Loader | None] | None = None  # given why the runtime failed, what to try in a new process

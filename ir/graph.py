@@ -115,7 +115,7 @@ def blocker_of(nodes: Sequence[Node], reason: str) -> Blocker:
 class Graph:
     """A model: named `inputs` and `outputs`, and the `nodes` between them. `print` it to read it."""
 
-    __slots__ = ("cache", "captures", "inputs", "metadata", "name", "notes", "sink", "source")
+    __slots__ = ("cache", "captures", "inputs", "metadata", "name", "notes", "sink", "source", "state")
 
     def __init__(self, name: str = "graph") -> None:
         self.name = name
@@ -126,6 +126,7 @@ class Graph:
         self.source: str | None = None  # the file that it was imported from
         self.metadata: dict[str, Any] = {}  # doc strings and properties, for the formats that keep them
         self.notes: list[str] = []  # what the user should know, such as precision that was lost
+        self.state: dict[str, str] = {}  # for each input that carries state, the node of the source that holds it
         self.cache: dict[object, Any] = {}  # compiled forms; cleared when the graph changes
 
     @property
@@ -183,6 +184,7 @@ class Graph:
         """`constants` has the copy's counterpart of each, and gains those that it lacks."""
         graph = Graph(self.name)
         graph.source, graph.metadata, graph.notes = self.source, dict(self.metadata), list(self.notes)
+        graph.state = dict(self.state)
         copies = {value: value.copy(graph, None) for value in (*self.inputs, *self.captures)}
         graph.inputs = [copies[value] for value in self.inputs]
         graph.captures = [copies[value] for value in self.captures]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 from collections.abc import Mapping, Sequence
@@ -33,6 +34,15 @@ class SetupStep(NamedTuple):
     paths: Mapping[str, Path]  # by the tensor that is fed each
 
 
+class Carried(NamedTuple):
+    """A variable, or a table's keys and values, that is given as `inputs` and returned as each INPUT_next."""
+
+    inputs: Sequence[str]
+    fed: Sequence[str]
+    write: str
+    read: Sequence[str]
+
+
 def preload() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
@@ -50,6 +60,7 @@ class GraphSession:
         fetches: Mapping[str, str],
         setup: Sequence[SetupStep],
         device: str | None,
+        carried: Sequence[Carried] = (),
         plugins: Sequence[str] = (),
         optimizes: bool = False,
         needs_python: bool = False,
@@ -69,6 +80,26 @@ class GraphSession:
         self.extend(graph)
         for ops, paths in setup:
             self._set_up(ops, paths)
+        self._carried = [Carried(*each) for each in carried]
+        self._saved: dict[str, Any] = {}
+        for each in self._carried:
+            self.inputs += each.inputs
+            self.outputs += [f"{name}_next" for name in each.inputs]
+            with contextlib.suppress(Exception):  # a GraphDef's variable starts without a value
+                self._saved.update(self._read(each))
+
+    def saved_state(self) -> dict[str, Any]:
+        return self._saved
+
+    def _read(self, carried: Carried) -> dict[str, Any]:
+        parts: list[Any] = self._engine.run({}, {}, carried.read, [])
+        return dict(zip(carried.inputs, [part[parts[0].argsort()] for part in parts] if parts[1:] else parts))
+
+    def _write(self, carried: Carried, feeds: Mapping[str, Any]) -> None:
+        parts = [feeds[name] for name in carried.inputs]
+        if parts[1:] and len(set(parts[0].tolist())) < parts[0].size:
+            raise ValueError(f"{carried.inputs[0]!r} holds a key twice")
+        self._engine.run(dict(zip(carried.fed, parts)), {}, [], [carried.write])
 
     def _set_up(self, ops: Sequence[str], paths: Mapping[str, Path]) -> None:
         """TensorFlow takes a checkpoint's path for a pattern, so it is given from within a folder like "run [1]"."""
@@ -86,11 +117,19 @@ class GraphSession:
         return self.run_part(feeds, outputs)
 
     def run_part(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
-        fed = {self._feeds.get(name, Feed(name)).tensor: array for name, array in feeds.items()}
+        state = {name for each in self._carried for name in each.inputs}
+        for each in self._carried:
+            if feeds.keys() >= {*each.inputs}:
+                self._write(each, feeds)
+        fed = {self._feeds.get(name, Feed(name)).tensor: x for name, x in feeds.items() if name not in state}
         codes = {feed.tensor: feed.dtype for feed in self._feeds.values()}
         tensors = [self._fetches.get(name, name) for name in outputs]
-        computed = [tensor for tensor in dict.fromkeys(tensors) if tensor not in fed]
+        later = {f"{name}_next" for name in state}.intersection(outputs)  # what is left when the whole call has run
+        needed = dict.fromkeys([*tensors, *(self._fetches.values() if later else ())])
+        computed = [tensor for tensor in needed if tensor not in fed and tensor not in later]
         known = {**fed, **dict(zip(computed, self._engine.run(fed, codes, computed, []) if computed else ()))}
+        for each in self._carried if later else ():
+            known.update({f"{name}_next": array for name, array in self._read(each).items()})
         return [known[tensor] for tensor in tensors]
 
     def tensors(self, feeds: Mapping[str, Any], names: Sequence[str], budget: int) -> dict[str, NDArray[Any]]:

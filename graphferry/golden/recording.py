@@ -37,8 +37,6 @@ class _RecordStaging(Staging):
 
 def record_golden(model: Path, folder: Path, reading: Reading, settings: Settings) -> Record:
     source, folder = replace(detect(model), python=settings.source_python), folder.resolve()
-    if reading.state:
-        raise BadArgument("a framework cannot be fed a model's state", remedy="Leave --state out.", file=model)
     with ExitStack() as stack:
         process = stack.enter_context(runtime_for(source.format, settings))
         if process is None:
@@ -53,6 +51,7 @@ def record_golden(model: Path, folder: Path, reading: Reading, settings: Setting
         trials = side.trials(process, samples) if side.runner() is process else []
         if not trials:
             raise Error("\n".join(["there is nothing to record.", *side.notes]), file=model)
+        side.notes += process.probe.caveats(trials[0].feeds)
         interface = interface_of(graph)
         again = judge(interface.outputs, trials, process, Tolerance())
         if unsteady := next((output for output in again.outputs if output.fault), None):

@@ -13,15 +13,16 @@ from graphferry.mappings.from_tf.state.resources import Resource
 def open_state(translator: TfTranslator, schedule: Schedule) -> dict[Resource, list[Value]]:
     """Make each resource that `schedule` changes start from inputs of the graph, and return those."""
     b = translator.b
-    resources: list[Resource] = []
+    resources: dict[Resource, str] = {}
     for handle in reversed(schedule.written):
         if resource_key(handle):
             with b.at(Origin(handle.name, handle.op)):
                 outputs: Outputs = {}
                 translator.run([*(schedule.nodes[name] for name, _ in handle.inputs), handle], outputs)
-                resources += outputs[handle.name]
+                resources.setdefault(outputs[handle.name][0], handle.name)
     state = {}
-    for resource in dict.fromkeys(resources):
+    for resource, handle_name in resources.items():
+        resource.handle = handle_name
         parts = zip(resource.PARTS, resource.types(), strict=True)
         state[resource] = [b.typed_input(resource.name + part, type) for part, type in parts]
         resource.content = tuple(state[resource])
@@ -37,6 +38,7 @@ def expose_state(b: Builder, state: dict[Resource, list[Value]]) -> None:
             while start.name in taken or f"{start.name}_next" in taken:
                 start.name = f"{start.name}_state"
             taken.update((start.name, b.output(f"{start.name}_next", end).name))
+            graph.state[str(start.name)] = resource.handle
 
 
 def drop_state(b: Builder, state: dict[Resource, list[Value]]) -> None:

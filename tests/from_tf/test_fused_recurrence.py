@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import graphferry
+from graphferry.executor.worker.tensorflow_cudnn import without_cudnn
+from graphferry.executor.worker.tensorflow_python import PythonEngine
 from harness.differential import COVERED, case
 from harness.tensorflow import tf
 
@@ -106,6 +108,10 @@ def test_cudnn(op, mode, directions):
     expected += [[sum(each.size for each in (*matrices, *biases))], *matrices, *biases]
 
     got = graphferry.run(graphferry.import_graph(graph.as_graph_def(), outputs=[y.name for y in outputs]), {"x:0": x})
+    plain = PythonEngine()
+    plain.extend(without_cudnn(graph.as_graph_def().SerializeToString()))
+    for output, want in zip(plain.run({"x:0": x}, {}, [y.name for y in outputs], []), expected, strict=True):
+        np.testing.assert_allclose(output, want, atol=1e-5)
     for output, want in zip(outputs, expected, strict=True):
         assert got[output.name].shape == np.shape(want)
         np.testing.assert_allclose(got[output.name], want, atol=1e-5)

@@ -48,6 +48,7 @@ def write_record(record: Record, folder: Path) -> None:
         write_arrays(folder / file, arrays)
         samples.append({"file": file, "inputs": inputs, "outputs": outputs, "random": sorted(trial.random)})
     reading = {key: getattr(record.reading, key) or None for key in _READING}
+    reading |= {"state": True} if record.reading.state else {}
     manifest = {
         "format": _FORMAT,
         "version": VERSION,
@@ -73,7 +74,7 @@ def read_record(folder: Path) -> Record:
         return Record(
             model=str(model["path"]),
             model_format=model["format"],
-            reading=Reading(state=False, **{key: model[key] for key in _READING}),
+            reading=Reading(state=model.get("state") is True, **{key: model[key] for key in _READING}),
             framework=framework["name"],
             framework_version=framework["version"],
             interface=interface,

@@ -12,6 +12,7 @@ from graphferry.ir.errors import Error, InvalidModel
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.interface import InterfaceEdits
 from graphferry.verification.running.binding import BoundTarget
+from graphferry.verification.running.calls import successive_calls
 from graphferry.verification.running.ports import Interface
 from graphferry.verification.running.process import Rejected, RuntimeLost, RuntimeProcess
 from graphferry.verification.running.runners import (
@@ -54,12 +55,14 @@ class SourceSide:
         if self._process is None:
             name, remedy = missing_runtime(source.format, "--source-python")
             self.notes.append(f"{_NOT_CONSULTED}: {name} is not installed. For a proof, {remedy}.")
-        elif reading.state:
-            self.notes.append(f"{_NOT_CONSULTED}: it cannot be fed the model's state.")
+            return
+        runtime, trusted = self._process.framework, self._settings.trusted
+        try:
+            loader = source.format.loader(source, reading, graph, runtime=runtime, device=None, trusted=trusted)
+        except Rejected as error:
+            self.notes.append(f"{_NOT_CONSULTED}: {error.cause}.")
             self._process = None
         else:
-            runtime, trusted = self._process.framework, self._settings.trusted
-            loader = source.format.loader(source, reading, graph, runtime=runtime, device=None, trusted=trusted)
             self._process.open(_as_set(loader, self._settings))
 
     def runner(self) -> Runner:
@@ -77,6 +80,8 @@ class SourceSide:
         finder = TrialFinder(self._graph, runner)
         try:
             trials = finder.generated() if samples is None else finder.given(samples)
+            if trials and samples is None:
+                trials += finder.given(list(successive_calls(self._graph, runner, trials[0].feeds)))
         except RuntimeLost as error:
             self.notes.append(f"On the source, {error.cause}. Try your own inputs, with --data.")
             return []

@@ -107,10 +107,11 @@ class RuntimeProcess:
 
     def run(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
         try:
-            return list(self.call("run", feeds, outputs))
+            results = list(self.call("run", feeds, outputs))
         except Rejected as rejection:
             self._retry(rejection)
-        return self.run(feeds, outputs)
+            return self.run(feeds, outputs)
+        return results if self._loader.arrange is None else self._loader.arrange(feeds, outputs, results)
 
     def call(self, method: str | Callable[..., object], *arguments: object, on: partial[Session] | None = None) -> Any:
         """As `Host` describes it."""

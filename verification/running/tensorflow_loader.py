@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from graphferry.executor.worker.tensorflow_graph import Feed, GraphSession, SetupStep
+from graphferry.executor.worker.tensorflow_graph import Carried, Feed, GraphSession, SetupStep
 from graphferry.formats.files import OpenFile
 from graphferry.formats.format import Source
-from graphferry.formats.runtime import Loader
+from graphferry.formats.runtime import Loader, Rejected
 from graphferry.formats.tf import schemas
 from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.records import parse_ref, tensor_name
@@ -21,6 +21,7 @@ from graphferry.importer.tf.store import asset_paths, init_ops, restore_ops
 from graphferry.ir.graph import Graph
 from graphferry.verification.running.tensorflow_inlining import Inlined, callees
 from graphferry.verification.running.tensorflow_probe import TensorFlowProbe
+from graphferry.verification.running.tensorflow_state import carried_state, in_our_order
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 _MISSING_KERNEL = re.compile("support|implement|OpKernel", re.IGNORECASE)
@@ -44,6 +45,8 @@ def tensorflow_loader(
     if imported is not None:
         inputs = {str(x.name): inputs.get(str(x.name), str(x.name)) for x in imported.inputs}
         outputs = {str(x.name): outputs.get(str(x.name), str(x.name)) for x in imported.outputs}
+        for name in imported.state:
+            del inputs[name], outputs[f"{name}_next"]
     elif not signature:
         inputs = {f"{name}:0": f"{name}:0" for name, node in records.nodes.items() if node.op == "Placeholder"}
     ends = [parse_ref(tensor)[0] for tensor in (*inputs.values(), *outputs.values())]
@@ -56,12 +59,21 @@ def tensorflow_loader(
     inlined = cache(partial(Inlined, graph, records, roots))
     placeholders = {node.name: node for node in graph.node if node.op == "Placeholder"}
     feeds, fetches = {name: _feed(records, placeholders, tensor) for name, tensor in inputs.items()}, outputs
-    if any(name not in records.nodes for name in ends):  # a cut inside a function
+    carried: list[Carried] = []
+    is_cut_inside = any(name not in records.nodes for name in ends)
+    if imported is not None and imported.state:
+        if is_cut_inside:
+            raise Rejected("it cannot be fed the model's state and be cut inside a function")
+        carried, added = carried_state(imported, records)
+        graph.node.extend(added.node)
+    if is_cut_inside:
         feeds = {name: x._replace(tensor=inlined().tensor(x.tensor) or x.tensor) for name, x in feeds.items()}
         fetches = {name: inlined().tensor(tensor) or tensor for name, tensor in outputs.items()}
         graph.node.extend(inlined().extension().node)
-    session = partial(GraphSession, graph.SerializeToString(), feeds, fetches, setup, device, plugins=plugins)
+    session = partial(GraphSession, graph.SerializeToString(), feeds, fetches, setup, device, carried, plugins)
     loader = Loader(session, partial(TensorFlowProbe, graph=graph, inlined=inlined, ports=outputs))
+    if imported is not None and carried:
+        loader = loader._replace(arrange=partial(in_our_order, imported, carried))
     return loader._replace(retry=partial(_retried, loader))
 
 

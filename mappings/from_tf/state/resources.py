@@ -13,6 +13,7 @@ class Resource:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.handle = ""  # the node that makes it, if it lasts between calls
         self.content: tuple[Value, ...] | None = None
 
     def read(self) -> tuple[Value, ...]:
