@@ -12,6 +12,7 @@ from graphferry.formats.onnx.records import ModelRecord, annotations_of, read_mo
 from graphferry.formats.onnx.tensors import text
 from graphferry.formats.onnx.types import declared_dims, read_type
 from graphferry.formats.options import Reading
+from graphferry.importer.onnx.channel_blocks import BLOCKED, mark_block_size
 from graphferry.importer.onnx.ordering import Planner, producers_in
 from graphferry.importer.onnx.survey import check_opsets, survey
 from graphferry.importer.onnx.translator import OnnxTranslator, Scope
@@ -62,6 +63,7 @@ def _import(model: ModelRecord, reading: Reading) -> Graph:
         if name not in names:
             raise BadArgument(f"a shape is given for {name!r}, which is not an input", remedy=suggest(name, names))
     with Builder() as b:
+        b.notes += mark_block_size(record) if BLOCKED in model.opsets else []
         fed = {name: b.typed_input(name, _input_type(model, name, shapes.get(name))) for name in names}
         for name, value in fed.items():
             value.origin = name

@@ -50,6 +50,17 @@ def unary(
     return b.move_axis(y, 1, -1) if channels_last else y
 
 
+@runtime_op("QLinearConv")
+def conv(b: Builder, x: Value, *operands: Value | None, channels_last: int = 0, **attrs: Any) -> Value:
+    y = b.many("QLinearConv", b.move_axis(x, -1, 1) if channels_last else x, *operands, **attrs)[0]
+    return b.move_axis(y, 1, -1) if channels_last else y
+
+
+@runtime_op("NhwcMaxPool")
+def max_pool(b: Builder, x: Value, **attrs: Any) -> Value:
+    return b.move_axis(b.MaxPool(b.move_axis(x, -1, 1), **attrs), 1, -1)
+
+
 @runtime_op("QLinearSoftmax")
 def quantized_softmax(
     b: Builder, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value, *, opset: int, axis: int = -1

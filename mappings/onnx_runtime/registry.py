@@ -10,7 +10,7 @@ from graphferry.ir.registry import Rule, Table
 from graphferry.ir.value import Value
 
 F = TypeVar("F", bound=Callable[..., Any])
-MICROSOFT = "com.microsoft"
+MICROSOFT, BLOCKED = "com.microsoft", "com.microsoft.nchwc"
 _ATTRIBUTE_TYPES: dict[object, type] = {int: int, float: float, str: str, int | None: int, float | None: float}
 
 
