@@ -16,9 +16,9 @@ YES, PARTLY, NO = "yes", "partly", "no"
 
 # The TensorFlow ops that ONNX cannot always express. A test holds this to the differential cases.
 TO_ONNX = {
-    **dict.fromkeys(["AsString", "StaticRegexReplace", "RegexReplace", "UnicodeDecodeWithOffsets"], PARTLY),
+    **dict.fromkeys(["StaticRegexReplace", "RegexReplace", "UnicodeDecodeWithOffsets"], PARTLY),
     **dict.fromkeys(["MatrixSolveLs", "SelfAdjointEigV2", "Svd"], PARTLY),
-    **dict.fromkeys(["CTCBeamSearchDecoder", "Eig"], NO),
+    "Eig": NO,
     **dict.fromkeys(["DecodeBase64", "DecodeWav", "EncodeBase64", "StringFormat"], NO),
     **dict.fromkeys(["ParseExample", "ParseExampleV2", "ParseSingleExample"], NO),
 }

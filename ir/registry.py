@@ -120,7 +120,7 @@ OPS: Table[Op] = Table(
     "graphferry.ir.ops",
     rare="images.decoding images.grids linalg.eigenvalues linalg.factorizations math.complex_numbers ml"
     " nn.attention nn.beam_search nn.losses nn.optimizers quantized special.bessel special.gamma_functions"
-    " text.example_parsing text.string_codecs text.string_edits",
+    " text.example_parsing text.number_formats text.string_codecs text.string_edits",
 )
 
 

@@ -30,10 +30,10 @@ def test_both_frameworks_are_listed():
 
 
 def test_words_pick_ops_by_name():
-    lines = cli("ops", "beamsearch", "REVERSEV2", "--from", "tensorflow").stdout.splitlines()
+    lines = cli("ops", "decodewav", "REVERSEV2", "--from", "tensorflow").stdout.splitlines()
     assert [re.split(" {2,}", line) for line in lines] == [
         ["TensorFlow op", "executes", "to ONNX", "limits"],
-        ["CTCBeamSearchDecoder", "yes", "no", "ONNX has no beam search"],
+        ["DecodeWav", "yes", "no", "the executor runs it, but ONNX cannot express it"],
         ["ReverseV2", "yes", "yes"],
     ]
     assert cli("ops", "Teleport").stdout == "No supported op has such a name.\n"

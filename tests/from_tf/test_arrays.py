@@ -207,7 +207,7 @@ def band(draw, rows, columns):
 def test_bands(draw):
     batch, size, dtype = draw.shape((0, 2)), draw.shape(2, empty=False), draw.choice((*FLOATS, *INDICES, "bool"))
     k, attrs, packed = band(draw, *size)
-    fill = draw.operand(draw.array([], dtype))
+    k, fill = draw.operand(draw.choice([k, [k, k]]) if isinstance(k, int) else k), draw.operand(draw.array([], dtype))
     if "Part" in draw.op:
         return draw.call(draw.tensor(batch + size, dtype), k, fill, **attrs)
     if "Set" in draw.op:

@@ -189,9 +189,9 @@ def test_padded_convolution(draw):
     return draw.call(*inputs, paddings, draw.operand(draw.array([3, 2, 2, 3])), strides=[1, 2, 1, 1], **attrs)
 
 
-@case("CTCBeamSearchDecoder", unwritable="CtcBeamSearch")
+@case("CTCBeamSearchDecoder")
 def test_ctc_beam_search(draw):
-    steps, batch, classes, width = draw.integer(2, 12), draw.integer(1, 3), draw.integer(2, 5), draw.integer(1, 6)
+    steps, batch, classes, width = draw.integer(2, 30), draw.integer(1, 3), draw.integer(2, 7), draw.integer(1, 6)
     logits, lengths = draw.tensor([steps, batch, classes]), draw.tensor([batch], "int32", low=1, high=steps)
     return draw.call(logits, lengths, width, draw.integer(1, min(width, 2)), merge_repeated=draw.flag())
 

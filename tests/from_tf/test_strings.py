@@ -149,7 +149,7 @@ def test_integers_as_strings(draw):
     return draw.call(draw.tensor(dtype=dtype, **limits))
 
 
-@case("AsString", unwritable=f"{NO_ONNX}|no real form")
+@case("AsString")
 def test_formatted_numbers(draw):
     dtype, style = draw.choice(["float32", "float64", "float16", "complex64", "int32", "string"]), draw.integer(0, 2)
     options = [draw.integer(-1, 8), style == 1, style == 2] if dtype[0] in "fc" else [-1, False, False]

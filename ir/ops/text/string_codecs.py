@@ -1,9 +1,8 @@
-"""Ops that write numbers as text, and that read encoded text and audio."""
+"""Ops that show tensors as text, and that read encoded text and audio."""
 
 import base64
 import codecs
 import io
-import math
 import wave
 from collections.abc import Iterator
 from typing import Any
@@ -21,28 +20,16 @@ from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
 
-declare(Trait.NO_GRADIENT, "DecodeBase64", "DecodeWav", "EncodeBase64", "Printf", "Summarize")
+declare(Trait.NO_GRADIENT, "DecodeBase64", "DecodeWav", "EncodeBase64", "Summarize")
 _CODECS = ("utf-8", "utf-16-be", "utf-16-le", "utf-32-be", "utf-32-le", "iso8859-1", "ascii")
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | str.maketrans(
     {"\n": "\\n", "\r": "\\r", "\t": "\\t", '"': '\\"', "'": "\\'", "\\": "\\\\"}
 )
 
 
-@infer("Printf", "EncodeBase64", "DecodeBase64")
+@infer("EncodeBase64", "DecodeBase64")
 def text_type(x: Value) -> TensorType:
     return TensorType(STRING, x.maybe_shape)
-
-
-@kernel("Printf", widens=True)
-def printf(x: Array, *, format: str) -> Array:
-    def spelt(item: Any) -> str:
-        if isinstance(item, complex):
-            return f"({spelt(item.real)},{spelt(item.imag)})"
-        if isinstance(item, str):  # the width counts bytes
-            return dtypes.decode(format.encode() % dtypes.encode(item))
-        return (format if math.isfinite(item) else format.replace("%0", "%")) % item  # C pads inf with spaces
-
-    return np.array([spelt(item) for item in x.ravel().tolist()], STRING).reshape(x.shape)
 
 
 @infer("Summarize")

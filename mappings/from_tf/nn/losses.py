@@ -42,7 +42,7 @@ def ctc_greedy_decode(
     return [indices, b.GatherND(labels, kept), b.vector([batch, b.Max(b.ReduceMax(counts, keepdims=0), 0)]), cost]
 
 
-@from_tf("CTCBeamSearchDecoder", limits="ONNX has no beam search")
+@from_tf("CTCBeamSearchDecoder")
 def ctc_beam_decode(
     b: Builder, logits: Value, lengths: Value, *, beam_width: int, top_paths: int, merge_repeated: bool
 ) -> list[Value]:

@@ -3,7 +3,7 @@
 import functools
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, INT32, INT64, STRING, DType, is_integer
+from graphferry.ir.dtypes import BOOL, INT32, INT64, STRING, DType, is_complex, is_integer
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.ops.arrays.rows import (
     ascending,
@@ -142,7 +142,7 @@ def to_number(b: Builder, x: Value, *, out_type: DType) -> Value:
     return b.cast(x, out_type)
 
 
-@from_tf("AsString", limits="ONNX cannot express it for floats, or with a width")
+@from_tf("AsString")
 def as_string(
     b: Builder, x: Value, *, precision: int, scientific: bool, shortest: bool, width: int, fill: str
 ) -> Value:
@@ -156,7 +156,11 @@ def as_string(
     if fill not in ("", " ", "+", "-", "0", "#"):
         raise Unsupported(f"AsString with fill={fill!r} is not supported")
     digits = f".{precision}" if precision >= 0 else ""
-    return b.Printf(x, format=f"%{fill}{width if width > 0 else ''}{digits}{letter}")
+    format = f"%{fill}{width if width > 0 else ''}{digits}{letter}"
+    if not is_complex(x.dtype):
+        return b.Printf(x, format=format)
+    real, imaginary = (b.Printf(part, format=format) for part in (b.Real(x), b.Imag(x)))
+    return join(b, [b.constant("("), real, b.constant(","), imaginary, b.constant(")")], separator="")
 
 
 @from_tf("StringFormat", limits=EXECUTOR_ONLY)
