@@ -15,6 +15,7 @@ from graphferry.formats.runtime import Loader as Loader
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
+from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.target import Target
 
 if TYPE_CHECKING:
@@ -129,6 +130,10 @@ class Format:
 
     def target(self, writing: Writing) -> Target:
         """What the consumer of a file that is written so takes."""
+        raise NotImplementedError
+
+    def arithmetic(self, writing: Writing) -> Arithmetic:
+        """What that consumer's fast kernels want. Only a format with the option `precision` is asked."""
         raise NotImplementedError
 
     def native_ops(self, runtime: str) -> Mapping[str, str]:

@@ -13,7 +13,12 @@ from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
 
 # What it takes of a target, for each option that not all have.
-_NEEDS = {"opset": "has an opset", "extensions": "can use extensions", "keep_unknown": "can hold custom nodes"}
+_NEEDS = {
+    "opset": "has an opset",
+    "extensions": "can use extensions",
+    "keep_unknown": "can hold custom nodes",
+    "precision": "can be written in lower precision",
+}
 
 
 def export_graph(

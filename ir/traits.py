@@ -10,6 +10,9 @@ class Trait(Flag):
     MOVES_DATA = auto()  # each output element is an element of some input, or zero
     REDUCES = auto()  # combines elements along the axes in its second input
     LAYER = auto()  # sums products of its first input and the weights in its second
+    RECURRENT = auto()  # a layer over time, whose weights are its second and third inputs
+    HOMOGENEOUS = auto()  # a positive factor on a channel of its first input is one on that channel of its result
+    GENTLE = auto()  # it makes neither values nor their errors much larger, so a narrow float serves
     ADDITIVE = auto()  # treats the real and the imaginary parts of its inputs apart, and alike
     MODULAR = auto()  # on integers it computes modulo 2**bits, so their sign does not matter
     ORDERS = auto()  # only compares elements, so any dtype that keeps their order serves

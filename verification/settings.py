@@ -1,7 +1,7 @@
 """What a verification is asked to do."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -12,7 +12,7 @@ from graphferry.formats.format import Deployment, Source, Written
 from graphferry.ir.passes.interface import InterfaceEdits
 
 Sample: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
-Data: TypeAlias = Sample | Sequence[Sample]
+Data: TypeAlias = Sample | Iterable[Sample]
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from graphferry.ir.errors import BadArgument, Error
 from graphferry.plugin_files import is_file
 from graphferry.verification.running.runners import framework_for
 
+SAMPLES = ("calibrate", "data")  # the options that name files
 _POLL = 0.2  # seconds between looks at the clock
 _CHECK = 2  # goes up when verification finds more than it did, so that what passed before is checked again
 
@@ -59,6 +60,8 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
     try:
         if job.plugins:
             setup["plugins"] = [fingerprint([Path(x)], Path(x).parent) if is_file(x) else x for x in job.plugins]
+        for name in (x for x in SAMPLES if x in job.options):
+            setup[name] = [fingerprint([Path(x)], Path(x).parent) for x in job.options[name]]
         receipt = Receipt(source, job.out, job.target, job.options | setup)
         if earlier := receipt.result():
             return Outcome(**earlier, skipped=True)

@@ -27,7 +27,8 @@ def convert(source: Path, target: Path, options: dict[str, Any], plugins: list[s
         return {"result": {"verdict": "failed", "message": str(as_error(failure))}}
     errors = [output["max_error"] for output in report.to_dict()["outputs"] if output["max_error"] is not None]
     faults = [f"{output.name}: {output.fault}" for output in report.outputs if output.fault]
-    lines = [*faults, *([str(report.divergence)] if report.divergence else []), *report.notes]
+    losses = [f"{loss.name}: {loss}" for loss in report.accuracy.outputs] if report.accuracy else []
+    lines = [*losses, *faults, *([str(report.divergence)] if report.divergence else []), *report.notes]
     result = {"verdict": report.verdict, "max_error": max(errors, default=None), "message": "\n".join(lines) or None}
     return {"result": result, **prints}
 

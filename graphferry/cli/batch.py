@@ -8,7 +8,16 @@ from typing import Any
 
 import click
 
-from graphferry.cli.options import SECONDS, deploying, source_python, target_python, tolerances, trusting
+from graphferry.cli.options import (
+    SECONDS,
+    deploying,
+    lowering,
+    sampling,
+    source_python,
+    target_python,
+    tolerances,
+    trusting,
+)
 from graphferry.cli.output import DIFFERS, FAILED, aligned, command, show
 from graphferry.ir.errors import printable
 from graphferry.progress import progress_bar
@@ -28,7 +37,9 @@ _SUFFIXES = {"onnx": ".onnx", "savedmodel": "", "graphdef": ".pb", "tflite": ".t
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see both folders.")
 @deploying
 @click.option("--opset", type=int, help="The opset of ONNX targets.")
+@lowering
 @click.option("--verify/--no-verify", default=True, help="Check each written file against its source.  [default: on]")
+@sampling
 @tolerances
 @trusting
 @source_python

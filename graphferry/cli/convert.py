@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import graphferry
-from graphferry.cli.options import checking, deploying, editing, reading
+from graphferry.cli.options import checking, deploying, editing, lowering, reading
 from graphferry.cli.output import DIFFERS, command, show
 from graphferry.cli.tf2onnx_flags import tf2onnx_flags, translate
 from graphferry.progress import progress_bar
@@ -24,6 +24,7 @@ from graphferry.progress import progress_bar
 @click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 18 up that suits the model]")
 @click.option("--optimize/--no-optimize", default=True, help="Simplify the graph.  [default: on]")
 @click.option("--extensions", is_flag=True, help="Use onnxruntime-extensions to replace regular expressions.")
+@lowering
 @click.option("--verify/--no-verify", default=True, help="Check the written file against the source.  [default: on]")
 @checking
 @click.option("--keep", is_flag=True, help="Write TARGET even if its numbers differ.")

@@ -6,7 +6,16 @@ from typing import Any
 
 import click
 
-from graphferry.cli.options import editing, reading, running, sampling, source_python, target_python, tolerances
+from graphferry.cli.options import (
+    accepting,
+    editing,
+    reading,
+    running,
+    sampling,
+    source_python,
+    target_python,
+    tolerances,
+)
 from graphferry.cli.output import DIFFERS, command, show
 from graphferry.ir.errors import printable
 from graphferry.ir.progress import stage
@@ -47,9 +56,10 @@ def record(model: Path, folder: Path, data: Any, trust: bool, timeout: float, as
 @click.argument("model", type=Path, required=False)
 @editing
 @tolerances
+@accepting
 @running
 @target_python
-def check(folder: Path, model: Path | None, trust: bool, as_json: bool, **options: Any) -> None:
+def check(folder: Path, model: Path | None, trust: bool, min_snr: float | None, as_json: bool, **options: Any) -> None:
     """Check that MODEL gives the outputs in DIR. TensorFlow is not needed.
 
     MODEL is the recorded model, which is the default, or a conversion of it.
@@ -61,7 +71,7 @@ def check(folder: Path, model: Path | None, trust: bool, as_json: bool, **option
     edits = InterfaceEdits.of(*map(options.pop, ("rename", "channels_first", "channels_last")))
     with progress_bar():
         stage("Checking")
-        report = check_golden(folder, model, edits, Settings(trusted=trust, **options))
+        report = check_golden(folder, model, edits, Settings(trusted=trust, **options), min_snr)
     show(report, report.to_dict(), as_json)
     if report.verdict == "differs":
         sys.exit(DIFFERS)

@@ -9,6 +9,7 @@ import click
 
 from graphferry.formats.interpreter import find_python
 from graphferry.ir.errors import Error
+from graphferry.ir.precision.options import KINDS, PORT_DTYPES
 
 F = TypeVar("F", bound=Callable[..., Any])
 Dims = list[int | str | None]
@@ -115,7 +116,7 @@ def sampling(function: F) -> F:
         metavar="FILE",
         multiple=True,
         callback=lambda _, __, files: list(files) or None,
-        help="Use these inputs (.npz, .npy or a golden record) instead of generated ones. Repeat for more samples.",
+        help="Use these inputs (.npz, .npy, a golden record or a folder) instead of generated ones. Repeat for more.",
     )(function)
 
 
@@ -171,4 +172,27 @@ def checking(function: F) -> F:
         source_python,
         target_python,
         placing("Run the target on numpy, onnxruntime, openvino or tensorflow.  [default: that of its format]"),
+    )(function)
+
+
+def budget(help: str) -> Callable[[F], F]:
+    return click.option("--min-snr", type=float, metavar="DB", help=help)
+
+
+def accepting(function: F) -> F:
+    return budget("Accept any loss that leaves each output this signal-to-noise ratio.")(function)
+
+
+def lowering(function: F) -> F:
+    return together(
+        click.option("--precision", type=click.Choice(KINDS), help="Make the model smaller, and measure the loss."),
+        click.option(
+            "--calibrate",
+            metavar="PATH",
+            multiple=True,
+            callback=lambda _, __, paths: list(paths) or None,
+            help="Real inputs for int8: an .npz, an .npy, a golden record or a folder. Repeat for more.",
+        ),
+        click.option("--io-dtype", type=click.Choice(PORT_DTYPES), help="Narrow the inputs and outputs too."),
+        budget("Keep layers in higher precision until each output has this signal-to-noise ratio; else exit 3."),
     )(function)

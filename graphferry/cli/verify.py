@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import graphferry
-from graphferry.cli.options import checking, editing, reading
+from graphferry.cli.options import accepting, checking, editing, reading
 from graphferry.cli.output import DIFFERS, FAILED, command, show
 from graphferry.progress import progress_bar
 
@@ -17,6 +17,7 @@ from graphferry.progress import progress_bar
 @reading
 @editing
 @checking
+@accepting
 def verify(source: str, target: str, as_json: bool, strict: bool, **options: Any) -> None:
     """Check that TARGET computes what SOURCE does, whichever converter wrote it."""
     with progress_bar():

@@ -11,6 +11,7 @@ from graphferry.formats.sniffing import message_in
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
+from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
 
@@ -21,7 +22,7 @@ class Onnx(Format):
     file_suffixes = (".onnx",)
     classes = ("onnx.ModelProto",)
     runtimes = ("onnxruntime", "openvino")
-    options = frozenset({"opset", "extensions", "keep_unknown"})
+    options = frozenset({"opset", "extensions", "keep_unknown", "precision"})
     deployments = (
         Deployment("onnxruntime"),
         Deployment(
@@ -67,6 +68,11 @@ class Onnx(Format):
         from graphferry.exporter.onnx import newest_target
 
         return newest_target(writing)
+
+    def arithmetic(self, writing: Writing) -> Arithmetic:
+        from graphferry.exporter.onnx.arithmetic import ONNX_RUNTIME
+
+        return ONNX_RUNTIME
 
     def native_ops(self, runtime: str) -> Mapping[str, str]:
         from graphferry.exporter.onnx.native_ops import native_ops

@@ -10,6 +10,8 @@ from graphferry.formats.format import Source
 from graphferry.importing import imported
 from graphferry.ir.errors import BadArgument, Error, suggest
 from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.ir.precision.options import check_budget
+from graphferry.verification.accuracy.checking import LossCheck
 from graphferry.verification.golden.record import Record, read_record
 from graphferry.verification.judging.comparison import Tolerance
 from graphferry.verification.judging.judgement import judge
@@ -20,8 +22,11 @@ from graphferry.verification.running.runners import Runner
 from graphferry.verification.settings import Settings, TargetFile
 
 
-def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settings: Settings) -> Report:
+def check_golden(
+    folder: Path, model: Path | None, edits: InterfaceEdits, settings: Settings, min_snr: float | None = None
+) -> Report:
     """`model` is the recorded one, a later state of it, or a conversion. `edits` say how a conversion differs."""
+    check_budget(min_snr)
     record = read_record(folder)
     known = [port.name for ports in record.interface for port in ports]
     for name in (*edits.rename, *edits.channels_first, *edits.channels_last):
@@ -29,6 +34,20 @@ def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settin
             raise BadArgument(f"{name!r} is neither an input nor an output", remedy=suggest(name, known), file=folder)
     path = model or _recorded_model(folder, record)
     source = replace(detect(path), python=settings.target_python)
+    file = TargetFile(source, str(path), edits)
+    report = Report(str(folder), str(path), "unchecked", f"the record of {record.framework} {record.framework_version}")
+    if min_snr is None and (report := _equivalence(report, record, file, settings)).verdict != "differs":
+        return report
+    with ExitStack() as stack:
+        check = LossCheck(stack, file, record.interface, settings, min_snr)
+        if min_snr is None and not check.has_narrow_ports:
+            return report
+        return check.against(replace(report, notes=record.notes), record.trials, "recorded")
+
+
+def _equivalence(report: Report, record: Record, file: TargetFile, settings: Settings) -> Report:
+    """`report` has only the names so far."""
+    source, edits = file.model, file.edits
     with ExitStack() as stack:
         process = stack.enter_context(target_runtime_for(source.format, settings))
         side = SourceSide(process, settings)
@@ -38,17 +57,17 @@ def check_golden(folder: Path, model: Path | None, edits: InterfaceEdits, settin
             notes = side.notes
         else:
             target_side = TargetSide(process, settings)
-            bound = target_side.open(TargetFile(source, str(path), edits), record.interface)
+            bound = target_side.open(file, record.interface)
             runner, inner, notes = bound, bound.runner, target_side.notes
         try:
             judgement = judge(record.interface.outputs, record.trials, runner, Tolerance(settings.rtol, settings.atol))
         except Error as error:
-            error.locate(file=path)
+            error.locate(file=file.label)
             raise
     verdict = judgement.verdict(is_proof=isinstance(inner, RuntimeProcess))
-    runtimes = f"the record of {record.framework} {record.framework_version}", runner.runtime
+    runtimes = report.source_runtime, runner.runtime
     notes = list(dict.fromkeys([*notes, *record.notes, *judgement.notes]))
-    return Report(str(folder), str(path), verdict, *runtimes, len(record.trials), judgement.outputs, notes)
+    return Report(report.source, report.target, verdict, *runtimes, len(record.trials), judgement.outputs, notes)
 
 
 def _recorded_model(folder: Path, record: Record) -> Path:

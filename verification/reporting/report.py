@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from graphferry.ir.errors import Error, printable
+from graphferry.verification.accuracy.figures import Accuracy
 from graphferry.verification.reporting.names import ShortNames, without_calls
 
-Verdict = Literal["verified", "differs", "consistent", "inconclusive", "unchecked"]
+Verdict = Literal["verified", "approximate", "differs", "consistent", "inconclusive", "unchecked"]
 DivergenceKind = Literal["jump", "rounding", "tie", "quantisation"]
 
 _EXPLANATIONS = {
@@ -121,6 +122,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     divergence: Divergence | None = None
     coverage: Coverage | None = None
+    accuracy: Accuracy | None = None  # of a model in lower precision
 
     @property
     def verified(self) -> bool:
@@ -128,7 +130,9 @@ class Report:
         return self.verdict == "verified"
 
     def __bool__(self) -> bool:
-        return self.verified
+        """Whether the target is proven, or within the loss that `min_snr` accepts."""
+        has_budget = self.accuracy is not None and self.accuracy.min_snr_db is not None
+        return self.verified or (self.verdict == "approximate" and has_budget)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which has no infinity: an error without bound is None, beside its fault."""
@@ -139,11 +143,14 @@ class Report:
             max((len(getattr(x, key)) for x in self.outputs), default=0) for key in ("name", "type")
         )
         lines = [f"{self.source} -> {self.target}"]
+        losses = {loss.name: str(loss) for loss in self.accuracy.outputs} if self.accuracy else {}
         for output in self.outputs:
             error = "values not compared" if output.max_error is None else f"max error {output.max_error:.2g}"
+            error = losses.get(output.name, error)
             lines.append(f"  {output.name:{name_width}}  {output.type:{type_width}}  {error}")
             lines += [f"    {output.fault}"] if output.fault else []
         lines += str(self.divergence).split("\n") if self.divergence else []
+        lines += self.accuracy.lines() if self.accuracy else []
         lines += [str(self.coverage)] if self.coverage else []
         lines += [f"note: {note}" for note in self.notes]
         return "\n".join(map(printable, [*lines, self.conclusion()]))
@@ -152,7 +159,10 @@ class Report:
         """Only one verdict holds the word 'verified', so that a script can look for it."""
         count = f"{self.samples} sample{'s' * (self.samples != 1)}"
         pair = f"{self.target_runtime} against {self.source_runtime}, on {count}"
+        if self.accuracy is not None and self.accuracy.outputs:
+            pair = self.accuracy.comparison(str(self.target_runtime), str(self.source_runtime), self.samples)
         return {
+            "approximate": f"approximate: {pair}",
             "verified": f"verified: {pair}{_PROVISOS.get(self.divergence.kind, '') if self.divergence else ''}",
             "differs": f"differs: {pair}",
             "consistent": f"consistent: {pair}; this is no proof",
@@ -170,6 +180,8 @@ class Mismatch(Error):
             lines = ["the converted model gives other results:", *faults]
             lines += [str(report.divergence)] if report.divergence else []
             remedy = "If that is rounding, raise --rtol or --atol. To look at the converted model, pass --keep."
+            if report.accuracy is not None and report.accuracy.outputs:
+                remedy = "Name a lower --min-snr, or a wider --precision. To look at the converted model, pass --keep."
         else:
             lines = [f"--strict asks for a proof, and the verdict is {report.conclusion()}"]
             lines += [f"  {note}" for note in report.notes]

@@ -16,10 +16,12 @@ from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import FLOAT32, INT64
 from graphferry.ir.errors import InvalidModel, ShapeMismatch
 from graphferry.ir.ops.math.widening import widened
-from graphferry.ir.registry import decomposition, infer
+from graphferry.ir.registry import declare, decomposition, infer
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Type, axis_in
 from graphferry.ir.value import Value
 
+declare(Trait.HOMOGENEOUS | Trait.GENTLE, "Resize")
 _CROP = "tf_crop_and_resize"
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic"),

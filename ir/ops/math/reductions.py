@@ -17,6 +17,7 @@ from graphferry.ir.types import TensorType, axis_in, tensor_type
 from graphferry.ir.value import Value
 
 declare(Trait.ADDITIVE, "ReduceMean", "ReduceSum")
+declare(Trait.HOMOGENEOUS, "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 declare(Trait.MODULAR, "ReduceProd", "ReduceSum")
 declare(Trait.ORDERS, "ArgMax", "ArgMin", "ReduceMax", "ReduceMin")
 declare(Trait.PIECEWISE_CONSTANT, "ArgMax", "ArgMin")

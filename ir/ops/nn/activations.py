@@ -15,6 +15,8 @@ from graphferry.ir.value import Value
 
 declare(Trait.ELEMENTWISE, "Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu")
 declare(Trait.ELEMENTWISE, "Relu", "Selu", "Shrink", "Softplus", "Softsign", "Swish", "ThresholdedRelu")
+declare(Trait.HOMOGENEOUS, "LeakyRelu", "PRelu", "Relu")
+declare(Trait.GENTLE, "Celu", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu", "Relu", "Selu", "Swish")
 declare(Trait.PIECEWISE_CONSTANT, "Hardmax")
 declare(Trait.EXACT, "Relu")
 declare(Trait.ABSOLUTE_ERROR, "Elu", "Softplus")

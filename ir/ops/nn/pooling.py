@@ -33,6 +33,8 @@ from graphferry.ir.traits import Trait
 from graphferry.ir.types import Type, tensor_type
 from graphferry.ir.value import Value
 
+declare(Trait.HOMOGENEOUS, "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
+declare(Trait.GENTLE, "AveragePool")
 declare(Trait.ORDERS, "GlobalMaxPool", "MaxPool")
 
 

@@ -15,10 +15,12 @@ from graphferry.ir.errors import InvalidModel, ShapeMismatch
 from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.ops.nn.recurrent_cells import FAMILIES, Activation, Cell, Family, Step, activations_of
 from graphferry.ir.ops.nn.windows import size_of
-from graphferry.ir.registry import decomposition, infer, kernel
+from graphferry.ir.registry import declare, decomposition, infer, kernel
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import Shape, Type
 from graphferry.ir.value import Value
 
+declare(Trait.RECURRENT, *FAMILIES)
 IS_BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _OPTIONAL_INPUTS = 5  # biases, lengths, two initial states and peepholes
 

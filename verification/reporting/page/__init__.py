@@ -12,6 +12,7 @@ from graphferry.formats.options import Reading
 from graphferry.formats.summary import Ports
 from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
+from graphferry.verification.reporting.page.losses import loss_sections
 from graphferry.verification.reporting.page.markup import tag
 from graphferry.verification.reporting.page.picture import graph_picture
 from graphferry.verification.reporting.page.plot import error_plot
@@ -68,6 +69,7 @@ def render(report: Report, before: Ports, after: Ports | None, trace: Sequence[T
         tag("p", tag("code", f"{report.source} → {report.target}")),
         tag("p", report.conclusion()),
         *_findings(report),
+        *(loss_sections(report.accuracy) if report.accuracy else ()),
         tag("h2", "Interface"),
         tag("div", _interface("Before", before), _interface("After", after), class_="sides"),
         *_figures(report, trace),

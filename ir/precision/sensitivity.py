@@ -1,0 +1,97 @@
+"""What each layer costs: the noise in the outputs when it alone is rounded."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import BOOL, FLOAT32, Array
+from graphferry.ir.precision.calibration import Feed, Run
+from graphferry.ir.precision.layers import Layer, Use, editable, redirect, set_input
+from graphferry.ir.precision.noise import Tally
+from graphferry.ir.precision.scheme import Rounder, Scheme
+from graphferry.ir.progress import tracked
+from graphferry.ir.value import Value
+from graphferry.ir.weights import with_weights_as_inputs
+
+_SWITCHES = "rounded layers"
+_CHEAP = 0.02  # of all weights
+_SPOILING = 10 ** (-30 / 10)
+_MOST_CHEAP = 6
+
+
+class LayerCost(NamedTuple):
+    layer: Layer
+    noise: float  # over the signal's power, in the output where that is greatest
+
+
+class Switchboard:
+    """One graph in which the rounding of each of some layers can be turned on. Their weights are fed."""
+
+    def __init__(self, scheme: Scheme, layers: Sequence[Layer], run: Run) -> None:
+        self._layers, self._run = list(layers), run
+        self._simulations = [scheme.simulation(layer) for layer in layers]
+        graph, twins = editable(scheme.graph)
+        self._names: dict[Use, str] = {}
+        self._exact: dict[str, Array] = {}
+        with Builder(graph) as b:
+            switches = b.input(_SWITCHES, BOOL, [len(layers)])
+            for index, simulation in enumerate(self._simulations):
+                for node, slot in simulation.constants:
+                    name = self._names[node, slot] = f"{_SWITCHES} {len(self._names)}"
+                    self._exact[name] = np.ascontiguousarray(node.input(slot).require_constant("a weight"))
+                    set_input(twins[node], slot, b.constant(self._exact[name], name=name))
+                for (node, slot), rounder in simulation.inputs.items():
+                    set_input(twins[node], slot, _switched(b, switches, index, twins[node].input(slot), rounder))
+                for result, rounder in simulation.results.items():
+                    assert result.producer is not None
+                    y = twins[result.producer].output
+                    redirect(list(y.users), y, _switched(b, switches, index, y, rounder))
+        self._graph = with_weights_as_inputs(graph, list(self._exact))
+
+    def outputs(self, samples: Collection[Feed], rounded: Collection[Layer]) -> list[Mapping[str, Any]]:
+        fed = self._exact | {_SWITCHES: np.array([layer in rounded for layer in self._layers], BOOL)}
+        for layer, simulation in zip(self._layers, self._simulations, strict=True):
+            if layer in rounded:
+                fed |= {self._names[use]: np.asarray(make(), FLOAT32) for use, make in simulation.constants.items()}
+        return [self._run(self._graph, fed | dict(feed)) for feed in samples]
+
+
+def _switched(b: Builder, switches: Value, index: int, x: Value, rounder: Rounder) -> Value:
+    return b.if_(b.Gather(switches, index), lambda: [rounder(b, x)], lambda: [b.Identity(x)])[0]
+
+
+def layer_costs(scheme: Scheme, layers: Sequence[Layer], samples: Collection[Feed], run: Run) -> list[LayerCost]:
+    if not layers:
+        return []
+    board = Switchboard(scheme, layers, run)
+    exact = board.outputs(samples, ())
+    return [LayerCost(x, _noise(exact, board.outputs(samples, [x]))) for x in tracked("Weighing layers", layers)]
+
+
+def cheap_and_sensitive(scheme: Scheme, samples: Collection[Feed], run: Run) -> list[Layer]:
+    """The few small layers that would each spoil the outputs alone. Keeping them wide costs next to no size."""
+    by_size = sorted((layer for layer in scheme.layers if layer.is_product), key=lambda layer: layer.size)
+    allowance = _CHEAP * sum(layer.size for layer in scheme.layers)
+    small = by_size[: int(np.searchsorted(np.cumsum([layer.size for layer in by_size]), allowance, "right"))]
+    if not small:
+        return []
+    board = Switchboard(scheme, small, run)
+    exact = board.outputs(samples, ())
+    costs, suspects = {}, [small]
+    for group in suspects:  # halving clears most of them in a few runs
+        if (noise := _noise(exact, board.outputs(samples, group))) > _SPOILING:
+            if len(group) == 1:
+                costs[group[0]] = noise
+            else:
+                suspects += [group[: len(group) // 2], group[len(group) // 2 :]]
+    return sorted(costs, key=costs.__getitem__, reverse=True)[:_MOST_CHEAP]
+
+
+def _noise(exact: Sequence[Mapping[str, Any]], found: Sequence[Mapping[str, Any]]) -> float:
+    tallies = {name: Tally() for name in exact[0]}
+    for wanted, got in zip(exact, found, strict=True):
+        for name, tally in tallies.items():
+            tally.add(wanted[name], got[name])
+    return max(tally.ratio() for tally in tallies.values())
