@@ -26,13 +26,14 @@ def import_tensorflow(model: Model, reading: Reading) -> Graph:
     name = choose_signature(model, reading.signature)
     if name is None and reading.outputs is None and model.meta.HasField("object_graph_def"):
         remedy = "Save it with tf.saved_model.save(..., signatures=...), or load it and give the tf.function itself."
-        raise InvalidModel("the SavedModel has no signature", remedy=remedy)
+        raise InvalidModel("the SavedModel has no signature, nor a function of plain tensors", remedy=remedy)
     if reading.keep_unknown:
         model.graph.needs_shapes = is_unmapped
     chosen = None if name is None else read_signature(model, name)
     job = _Import(model, Program(model.graph), chosen, reading.state, reading.keep_unknown)
     graph = job.run(reading.inputs, reading.outputs, reading.shapes or {})
     graph.name = name or graph.name
+    graph.notes += [model.notes[name]] if name in model.notes else []
     return graph
 
 

@@ -1,6 +1,6 @@
 """Open a GraphDef, a SavedModel or a TF1 checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphferry.formats.files import OpenFile
@@ -19,6 +19,7 @@ class Model:
     folder: Path | None  # that asset files must lie in
     checkpoint: Path | None  # its prefix
     has_tags: bool = False  # as only a SavedModel does
+    notes: dict[str, str] = field(default_factory=dict)  # on the signatures that were added for its functions
 
 
 def open_model(source: Source, tag: str | None = None) -> Model:
@@ -39,8 +40,9 @@ def open_model(source: Source, tag: str | None = None) -> Model:
         meta, checkpoint = proto, checkpoint_of(source.path)
     if not Path(f"{checkpoint}.index").exists():
         refuse_v1_checkpoint(checkpoint)
+    notes = _with_signatures(meta, file)
     graph = GraphDef(meta.graph_def, file, meta.meta_info_def.stripped_op_list.op)
-    return Model(graph, meta, folder, checkpoint, has_tags)
+    return Model(graph, meta, folder, checkpoint, has_tags, notes)
 
 
 def meta_graphs(source: Source) -> dict[str, Message]:
@@ -48,8 +50,20 @@ def meta_graphs(source: Source) -> dict[str, Message]:
     message = source.format.name
     if source.path is None or message == "GraphDef":
         return {}
-    proto = schemas.parse_file(message, OpenFile(source.path), text=source.is_text)
-    return _by_tag(proto) if message == "SavedModel" else {"": proto}
+    proto = schemas.parse_file(message, file := OpenFile(source.path), text=source.is_text)
+    metas = _by_tag(proto) if message == "SavedModel" else {"": proto}
+    for meta in metas.values():
+        _with_signatures(meta, file)
+    return metas
+
+
+def _with_signatures(meta: Message, file: OpenFile) -> dict[str, str]:
+    """Give a SavedModel that has none a signature for each function. Returns notes, by signature."""
+    if not meta.object_graph_def.nodes or any(not name.startswith("__saved_model_") for name in meta.signature_def):
+        return {}
+    from graphferry.importer.tf.saved_functions import add_signatures
+
+    return add_signatures(meta, file)
 
 
 def _by_tag(saved_model: Message) -> dict[str, Message]:

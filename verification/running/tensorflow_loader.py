@@ -104,7 +104,9 @@ def _whole_graph(source: Source, model: Model) -> Message:
         proto = schemas.parse(name, source.path.read_bytes() if source.path else source.live.SerializeToString())
     if model.has_tags:
         proto = next(x for x in proto.meta_graphs if x.meta_info_def.tags == model.meta.meta_info_def.tags)
-    return getattr(proto, "graph_def", proto)
+    graph = getattr(proto, "graph_def", proto)
+    graph.node.extend(model.meta.graph_def.node[len(graph.node) :])  # the calls of the signatures that were added
+    return graph
 
 
 def _setup(model: Model) -> list[SetupStep]:
