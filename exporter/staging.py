@@ -2,26 +2,33 @@
 
 import ctypes
 import os
+import shutil
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from graphferry.exporter.inheritance import inherit_access, inherit_other_files
 from graphferry.exporter.scratch import SET_ASIDE, scratch_folder
 from graphferry.formats.paths import suffix_of
 from graphferry.ir.errors import BadArgument, Error
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS has the same number for RENAME_SWAP
+_LOCKS_OPEN_FILES = sys.platform == "win32"  # so what a check still has open cannot be moved, and a copy goes instead
 
 
 class Staging:
-    """Write at `path`, check what was written, then `publish`. Leaving the block removes whatever is not published."""
+    """Write at `path`, check what was written, then `publish`. Leaving the block removes whatever is not published.
+
+    A target that is a link is written through.
+    """
 
     path: Path
 
     def __init__(self, target: str | os.PathLike[str], source: str | os.PathLike[str] | None = None) -> None:
-        self.target = Path(os.path.abspath(target))
+        self._link = Path(os.path.abspath(target))
+        self.target = Path(os.path.realpath(self._link)) if self._link.is_symlink() else self._link
         self._spelt = target
         self._stack = ExitStack()
         self._source = None if source is None else Path(os.path.abspath(source))
@@ -45,9 +52,23 @@ class Staging:
     def publish(self) -> None:
         self._check_replaceable()  # minutes may have passed
         self.target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._move()
+        except PermissionError:
+            if not _LOCKS_OPEN_FILES:
+                raise
+            spare = self._stack.enter_context(scratch_folder(self._scratch.parent))
+            self._scratch = Path(shutil.copytree(self._scratch, spare, symlinks=True, dirs_exist_ok=True))
+            self.path = self._scratch / self.path.name
+            self._move()
+
+    def _move(self) -> None:
         if not self.path.is_dir():
             self._publish_file()
         elif os.path.lexists(self.target):
+            if _is_saved_model(self.target):
+                inherit_other_files(self.target, self.path)
+            inherit_access(self.target, self.path)
             _exchange(self.path, self.target)
         else:
             self.path.rename(self.target)
@@ -64,10 +85,16 @@ class Staging:
         if stale:
             stale = (stale & _external_data(self.target)) - _external_data(self._source)
         for destination, path in fresh.items():
+            inherit_access(self.target, path)
             path.replace(destination)
+            if not os.path.lexists(near_link := self._link.with_name(path.name)):  # a runtime looks beside the link
+                near_link.symlink_to(destination)
+        inherit_access(self.target, self.path)
         self.path.replace(self.target)
         for path in stale:
             path.unlink(missing_ok=True)
+            if (near_link := self._link.with_name(path.name)).is_symlink() and not near_link.exists():
+                near_link.unlink()
 
     def _check_source(self) -> None:
         if self._source is None or not self._source.exists():
@@ -91,6 +118,8 @@ class Staging:
 
     def _check_replaceable(self) -> None:
         target, remedy = self.target, "Choose another target, or remove it yourself."
+        if target.is_symlink():
+            raise BadArgument("the target is a link that leads in a circle", remedy=remedy, file=self._spelt)
         if not target.exists():
             return
         if suffix_of(self._spelt):

@@ -36,6 +36,7 @@ def write_model(path: Path, model: onnx.ModelProto, initializers: Mapping[str, T
     graph = model.graph.SerializeToString(deterministic=True)
     if len(graph) > LARGEST_MESSAGE:
         raise Unsupported("the graph and its strings take more than 2 GB, which an ONNX file cannot hold")
+    _check(model, streamed)
     prefixes = [_prefix(name, tensor) for name, tensor in streamed.items()]
     size = len(graph) + sum(map(len, prefixes)) + sum(map(_size, streamed.values()))
     if size > LARGEST_MESSAGE:
@@ -51,6 +52,17 @@ def write_model(path: Path, model: onnx.ModelProto, initializers: Mapping[str, T
             stream.write(prefix)
             stream.write(_content(tensor))
         stream.write(tail.SerializeToString())
+
+
+def _check(model: onnx.ModelProto, streamed: Mapping[str, Tensor]) -> None:
+    """ONNX's own checker, without the weights: as inputs they are defined all the same."""
+    scalar = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    weights = onnx.GraphProto(input=[onnx.ValueInfoProto(name=name, type=scalar) for name in streamed])
+    try:
+        onnx.checker.check_model(model.SerializeToString() + onnx.ModelProto(graph=weights).SerializeToString())
+    except (onnx.checker.ValidationError, ValueError) as fault:
+        cause = f"the ONNX file would be invalid: {' '.join(str(fault).split())[:500]}"
+        raise Unsupported(cause, remedy="Please report it. --no-optimize, or another --opset, may avoid it.") from None
 
 
 def _write_external(model_path: Path, tensors: Mapping[str, Tensor]) -> list[onnx.TensorProto]:

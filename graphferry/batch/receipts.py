@@ -33,12 +33,15 @@ class Receipt:
         """None unless the source, the options and the target are as they were. Another version counts as not done."""
         try:
             stored = json.loads(self._path.read_bytes())
-            is_current = all(stored[key] == term for key, term in self._terms.items()) and all(
-                stored[side] == fingerprint([home / name for name in stored[side]["parts"]], home)
+            if any(stored[key] != term for key, term in self._terms.items()):
+                return None
+            now = {
+                side: fingerprint([home / name for name in stored[side]["parts"]], home)
                 for side, home in self._homes.items()
-            )
-            return dict(stored["result"]) if is_current else None
-        except (OSError, KeyError, TypeError, ValueError):
+            }
+            is_intact = stored["target"]["sha256"].items() <= now["target"]["sha256"].items()  # users may add files
+            return dict(stored["result"]) if is_intact and stored["source"] == now["source"] else None
+        except (AttributeError, OSError, KeyError, TypeError, ValueError):
             return None
 
     def store(self, result: dict[str, Any], source: dict[str, Any], target: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -103,16 +104,61 @@ def test_data_that_the_source_shares_with_the_old_target_stays(tmp_path, externa
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
-def test_saved_model_is_replaced_as_a_whole(tmp_path, monkeypatch, can_exchange):
+def test_saved_model_is_replaced_as_a_whole_and_other_files_stay(tmp_path, monkeypatch, can_exchange):
     if not can_exchange:
         monkeypatch.setattr(staging, "_exchange_at_once", lambda *_: False)
     target = tmp_path / "new folder" / "model"
     graphferry.export_graph(adder(1), target)
-    (target / "leftover").touch()
+    users = {"notes.txt": b"mine", "assets.extra/warmup": b"requests", "variables/README": b"also mine"}
+    for name, content in {**users, "fingerprint.pb": b"stale", "variables/variables.data-00001-of-00002": b""}.items():
+        (target / name).parent.mkdir(exist_ok=True)
+        (target / name).write_bytes(content)
     graphferry.export_graph(adder(5), target)
-    assert not (target / "leftover").exists()
+    graphferry.export_graph(adder(5), tmp_path / "fresh")
+    assert contents(target) == contents(tmp_path / "fresh") | {Path(name): x for name, x in users.items()}
     assert list(target.parent.iterdir()) == [target]
     assert graphferry.run(graphferry.import_graph(target), {"x": ONES})["y"][0] == 6
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has neither modes nor, for most users, links")
+@pytest.mark.parametrize("name", ["model.onnx", "model"])
+def test_a_link_is_written_through_and_permissions_stay(tmp_path, external_data, name):
+    real, link = tmp_path / "store" / name, tmp_path / f"current_{name}"
+    link.symlink_to(real)
+    graphferry.export_graph(adder(1), link)
+    modes = {real: 0o750, real / "saved_model.pb": 0o600} if real.is_dir() else {real: 0o640}
+    for path, mode in modes.items():
+        path.chmod(mode)
+    graphferry.export_graph(adder(5), link)
+    assert link.readlink() == real
+    assert {path: path.stat().st_mode & 0o777 for path in modes} == modes
+    assert graphferry.run(graphferry.import_graph(real), {"x": ONES})["y"][0] == 6
+    assert real.is_dir() or in_runtime(str(link), {"x": ONES})[0][0] == 6
+    assert all(path.exists() for path in tmp_path.iterdir())
+
+
+def test_a_file_that_is_held_open_is_published_as_windows_allows(tmp_path, monkeypatch):
+    replace = Path.replace
+
+    def locked(path, destination):
+        if path == held:
+            raise PermissionError(errno.EACCES, "in use")
+        replace(path, destination)
+
+    monkeypatch.setattr(staging, "_LOCKS_OPEN_FILES", True)
+    monkeypatch.setattr(Path, "replace", locked)
+    with Staging(tmp_path / "model.onnx") as staged:
+        (held := staged.path).write_bytes(b"new")
+        staged.publish()
+    assert contents(tmp_path) == {Path("model.onnx"): b"new"}
+
+
+def test_an_invalid_file_is_not_published(tmp_path):
+    graph = adder(1)
+    graph.add_output(graph.results[0].producer.input(1), "y")
+    with pytest.raises(graphferry.Error, match="would be invalid"):
+        graphferry.export_graph(graph, tmp_path / "model.onnx")
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
