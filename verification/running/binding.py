@@ -8,7 +8,7 @@ import numpy as np
 from graphferry.executor.pairs import from_pairs, to_pairs
 from graphferry.ir import dtypes
 from graphferry.ir.errors import BadArgument
-from graphferry.ir.passes.interface import InterfaceEdits
+from graphferry.ir.passes.interface import OUT, InterfaceEdits
 from graphferry.verification.locating.counterparts import name_key
 from graphferry.verification.running.ports import Interface, Port
 from graphferry.verification.running.runners import Runner
@@ -40,7 +40,10 @@ class BoundTarget:
         keys = [name_key(name) for name in offered]
         stems = {key: name for key, name in zip(keys, offered, strict=True) if keys.count(key) == 1}
         stems |= {name.removesuffix(":0"): name for name in offered}
-        wanted = {port.name: self._edits.name_of(port.name) for port in ports}
+        renamed = self._edits.name_of if kind == "input" else self._edits.output_name
+        wanted = {port.name: renamed(port.name) for port in ports}
+        if kind == "output":  # as it is written where an input has its name
+            wanted |= {own: x + OUT for own, x in wanted.items() if x not in offered and x + OUT in offered}
         found = {
             own: x if x in offered else stems.get(x.removesuffix(":0")) or stems.get(name_key(x))
             for own, x in wanted.items()

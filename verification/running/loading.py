@@ -107,9 +107,10 @@ class TargetSide:
         """The target under the names of the source's `interface`."""
         edits, tensors = target.edits, target.tensors
         if tensors:
-            rename = {port.name: tensors[edits.name_of(port.name)] for port in (*interface.inputs, *interface.outputs)}
+            rename = {f"in:{port.name}": tensors[edits.name_of(port.name)] for port in interface.inputs}
+            rename |= {f"out:{port.name}": tensors[edits.output_name(port.name)] for port in interface.outputs}
             edits = InterfaceEdits(rename, edits.channels_first, edits.channels_last)
-        cut = [edits.name_of(port.name) for port in interface.outputs]
+        cut = [edits.output_name(port.name) for port in interface.outputs]
         try:
             runner = self._native(target) or self._imported(target, cut if tensors else None)
             outputs = runner.outputs or list(map(_tensor_name, cut))  # a GraphDef lists none
@@ -138,7 +139,9 @@ class TargetSide:
             process.wait()
         except Rejected as error:
             if not (target.written and target.written.is_beyond_runtime):
-                raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}") from None
+                deployments = target.written and not self._settings.deployment and model.format.deployments
+                remedy = "If that is an older release, write for it with --runtime." if deployments else None
+                raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}", remedy=remedy) from None
             self.notes.append(f"{process.runtime} cannot load the target: {error.cause}")
             return None
         return process
