@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from graphferry.formats import wire
 from graphferry.formats.files import DOWNLOAD_AGAIN, OpenFile
@@ -48,6 +48,9 @@ def parse_file(name: str, file: OpenFile, *, text: bool) -> Message:
         return wire.parse_file(file, message_class(name), "tensorflow.TensorProto.tensor_content")
     try:
         source = file.read(0, file.size).decode("utf-8-sig")
-        return text_format.Parse(source, message_class(name)(), descriptor_pool=_POOL, max_recursion_depth=100)
-    except (text_format.ParseError, ValueError, DecodeError) as error:
+        message = text_format.Parse(source, message_class(name)(), descriptor_pool=_POOL)
+        return message.FromString(message.SerializeToString())  # which holds it to the binary form's limit on nesting
+    except (DecodeError, EncodeError, RecursionError):
+        raise InvalidModel(f"the {name} is nested too deep", file=file.path) from None
+    except (text_format.ParseError, ValueError) as error:
         raise InvalidModel(f"the text is truncated or no valid {name}: {str(error)[:300]}", file=file.path) from None
