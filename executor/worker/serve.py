@@ -79,5 +79,6 @@ def _find_own_modules() -> None:
 if __name__ == "__main__":
     if sys.version_info < (3, 9):  # noqa: UP036
         sys.exit("graphferry's worker needs Python 3.9")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy only carries arrays here
     _find_own_modules()
     serve(sys.argv[1])

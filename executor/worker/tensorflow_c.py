@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -57,8 +58,10 @@ def library() -> ctypes.CDLL | None:
     spec = importlib.util.find_spec("tensorflow")
     if sys.platform != "linux" or spec is None or spec.origin is None:
         return None
+    path = Path(spec.origin).with_name("libtensorflow_cc.so.2")
     try:
-        loaded = ctypes.CDLL(str(Path(spec.origin).with_name("libtensorflow_cc.so.2")))
+        ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)  # ctypes would bind every symbol, which takes longer
+        loaded = ctypes.CDLL(str(path))
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(loaded, name)
             function.restype, function.argtypes = result, arguments

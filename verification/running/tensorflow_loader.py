@@ -60,7 +60,8 @@ def tensorflow_loader(
     placeholders = {node.name: node for node in graph.node if node.op == "Placeholder"}
     feeds, fetches = {name: _feed(records, placeholders, tensor) for name, tensor in inputs.items()}, outputs
     carried: list[Carried] = []
-    is_cut_inside = any(name not in records.nodes for name in ends)
+    cuts = [tensor for tensor in inputs.values() if parse_ref(tensor)[0] not in placeholders]
+    is_cut_inside = not records.nodes.keys() >= {*ends} or any(inlined().tensor(x) != x for x in cuts)
     if imported is not None and imported.state:
         if is_cut_inside:
             raise Rejected("it cannot be fed the model's state and be cut inside a function")
