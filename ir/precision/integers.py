@@ -21,6 +21,9 @@ from graphferry.ir.precision.scheme import Simulation
 from graphferry.ir.progress import tracked
 from graphferry.ir.value import Value
 
+_QUICK = 4e6  # rounded elements in one run
+_COARSE = 100 / 12  # in squared steps: a variance that is less than 20 dB above the noise of rounding
+
 
 class Integers:
     def __init__(
@@ -120,6 +123,14 @@ class Integers:
                 return ByteGrid.over(*self._arithmetic.fixed_ranges[producer.op])
         is_joined = any(x.producer and len(self._kernels[x.producer].slots) > 1 for x in set(group) - set(entries))
         return best_grid([self._seen.spreads[x] for x in (group if is_joined else entries)])
+
+    def suspects(self, samples: int) -> list[Layer]:
+        """The layers worth trying one by one: all, if the model is quick to run; else those with coarse grids."""
+        spreads, layers = self._seen.spreads, [x for x in self._products if not x.is_rounded_already]
+        if sum(spreads[x].rows.size / spreads[x].share for x in self._grids) <= _QUICK * samples:
+            return layers
+        coarse = {x for x, grid in self._grids.items() if spreads[x].rows.var(0).mean() < grid.scale**2 * _COARSE}
+        return [x for x in layers if not coarse.isdisjoint([x.node.input(0), *self._kernels[x.node].results])]
 
     def port_grids(self) -> list[ByteGrid | None]:
         """For the inputs, then the outputs."""

@@ -50,9 +50,9 @@ class Reduction:
             self._scheme = Halves(graph, self._layers, arithmetic, samples, run)
         elif kind == "int8":
             self._scheme = Integers(graph, self._layers, arithmetic, samples, run, is_whole=precision.has_integer_ports)
-            if not precision.has_integer_ports:
+            if not precision.has_integer_ports and (suspects := self._scheme.suspects(len(samples))):
                 some = list(islice(samples, 0, None, math.ceil(len(samples) / _PROBED)))
-                self.cheap_wide_layers = cheap_and_sensitive(self._scheme, some, run)
+                self.cheap_wide_layers = cheap_and_sensitive(self._scheme, suspects, some, run)
         else:
             self._scheme = PackedWeights(graph, self._layers, arithmetic, 4 if kind == "int4-weights" else 8)
 

@@ -70,22 +70,24 @@ def layer_costs(scheme: Scheme, layers: Sequence[Layer], samples: Collection[Fee
     return [LayerCost(x, _noise(exact, board.outputs(samples, [x]))) for x in tracked("Weighing layers", layers)]
 
 
-def cheap_and_sensitive(scheme: Scheme, samples: Collection[Feed], run: Run) -> list[Layer]:
-    """The few small layers that would each spoil the outputs alone. Keeping them wide costs next to no size."""
-    by_size = sorted((layer for layer in scheme.layers if layer.is_product), key=lambda layer: layer.size)
+def cheap_and_sensitive(
+    scheme: Scheme, suspects: Collection[Layer], samples: Collection[Feed], run: Run
+) -> list[Layer]:
+    """The few small `suspects` that would each spoil the outputs alone. Keeping them wide costs next to no size."""
+    by_size = sorted(suspects, key=lambda layer: layer.size)
     allowance = _CHEAP * sum(layer.size for layer in scheme.layers)
     small = by_size[: int(np.searchsorted(np.cumsum([layer.size for layer in by_size]), allowance, "right"))]
     if not small:
         return []
     board = Switchboard(scheme, small, run)
     exact = board.outputs(samples, ())
-    costs, suspects = {}, [small]
-    for group in suspects:  # halving clears most of them in a few runs
+    costs, groups = {}, [small]
+    for group in groups:  # halving clears most of them in a few runs
         if (noise := _noise(exact, board.outputs(samples, group))) > _SPOILING:
             if len(group) == 1:
                 costs[group[0]] = noise
             else:
-                suspects += [group[: len(group) // 2], group[len(group) // 2 :]]
+                groups += [group[: len(group) // 2], group[len(group) // 2 :]]
     return sorted(costs, key=costs.__getitem__, reverse=True)[:_MOST_CHEAP]
 
 
