@@ -49,6 +49,14 @@ class Flow(NamedTuple):
         return list(inputs), [tensor for tensor in dict.fromkeys(ends) if tensor not in inputs]
 
 
+class Delegation(NamedTuple):
+    """How a runtime shares a model between a fast library and its own kernels. Each hand-over costs time."""
+
+    delegate: str
+    parts: int  # that the delegate takes
+    left: dict[str, int]  # how many nodes of each op it leaves
+
+
 @dataclass(frozen=True)
 class Summary:
     producer: str | None
@@ -59,6 +67,7 @@ class Summary:
     ops: Counter[str]
     parameters: int
     flow: Flow | None
+    delegation: Delegation | None = None
 
 
 def count_parameters(stored: Iterable[tuple[DType, Sequence[int]]]) -> int:

@@ -44,6 +44,7 @@ def inspect_model(path: Path, reading: Reading, runtime: str | None = None, pyth
         "signature": summary.signature,
         **ports._asdict(),
         "ops": dict(sorted(summary.ops.items(), key=lambda item: (-item[1], item[0]))),
+        **({"delegation": summary.delegation._asdict()} if summary.delegation else {}),
         **({} if runtime is None else {"runtime": runtime}),
         "targets": {
             target: {
@@ -77,6 +78,7 @@ def as_text(facts: Facts) -> str:
         lines += [side, *_rows(facts[side])]
     lines += ["signatures", *map(_signature_line, facts["signatures"])] if facts["signatures"] else []
     lines += [f"ops ({sum(facts['ops'].values()):,} nodes)", *_rows(facts["ops"])]
+    lines += _delegation_lines(**facts["delegation"]) if "delegation" in facts else []
     lines += [*_blocker_lines(facts["targets"]), *(f"note: {note}" for note in facts["notes"])]
     return "\n".join(map(printable, lines))
 
@@ -84,6 +86,12 @@ def as_text(facts: Facts) -> str:
 def _rows(table: Facts) -> list[str]:
     width = max(map(len, table), default=0)
     return [f"  {key:{width}}  {value}" for key, value in table.items()]
+
+
+def _delegation_lines(delegate: str, parts: int, left: dict[str, int]) -> list[str]:
+    count = sum(left.values())
+    head = f"{delegate} takes {parts} part{'s' * (parts != 1)}, and leaves {count or 'no'} op{'s' * (count != 1)}"
+    return [head, *_rows(left)]
 
 
 def _signature_line(signature: Facts) -> str:

@@ -1,4 +1,4 @@
-"""What graphferry can do with each TensorFlow and ONNX op, read off the tables that do it."""
+"""What graphferry can do with each op of TensorFlow, ONNX and TensorFlow Lite, read off the tables that do it."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ import onnx
 from graphferry.importer.tf.v1_regions import KINDS
 from graphferry.ir.registry import OPS
 from graphferry.ir.schemas import DOMAIN_VERSIONS
+from graphferry.mappings.from_lite.registry import LITE_MAPPERS
 from graphferry.mappings.from_tf.registry import MAPPERS
 from graphferry.mappings.onnx_runtime.registry import RUNTIME_OPS
 from graphferry.mappings.onnx_versions.registry import upgrade_for
@@ -35,6 +36,10 @@ class Support(NamedTuple):
 def tensorflow_ops() -> list[Support]:
     limits = dict.fromkeys(_RESTRUCTURED, "") | {op: mapper.limits for op, mapper in MAPPERS.loaded().items()}
     return [Support(op, True, TO_ONNX.get(op, YES), limits[op]) for op in sorted(limits)]
+
+
+def lite_ops() -> list[Support]:
+    return [Support(op, True, YES, mapper.limits) for op, mapper in sorted(LITE_MAPPERS.loaded().items())]
 
 
 def onnx_ops() -> list[Support]:

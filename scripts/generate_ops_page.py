@@ -4,7 +4,7 @@ import textwrap
 from itertools import groupby
 from pathlib import Path
 
-from graphferry.op_support import NO, YES, Support, onnx_ops, tensorflow_ops
+from graphferry.op_support import NO, YES, Support, lite_ops, onnx_ops, tensorflow_ops
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 
@@ -18,6 +18,7 @@ the other framework's format. A model with an op that is not listed is refused, 
 graphferry ops                      # this page's tables
 graphferry ops resize pool --json   # the ops with one of these words in their name
 graphferry ops --from onnx
+graphferry ops --from tflite
 ```
 
 `python scripts/generate_ops_page.py` writes this page."""
@@ -35,6 +36,10 @@ written ONNX file. `GRAPHFERRY_DRAWS=100 pytest tests/from_tf` draws more graphs
 ONNX = """\
 These are the ops of ONNX's standard domains, and those of ONNX Runtime's own that graphferry reads. A TensorFlow model
 cannot take or give a sequence, an optional, a map, an 8-bit float or a type narrower than 8 bits."""
+
+LITE = """\
+These are the builtin ops that LiteRT has kernels for, and the custom ops of published models. Each is compared with
+LiteRT. A Flex op is read as TensorFlow's: see [TensorFlow Lite as a source](lite-sources.md)."""
 
 
 def section(framework: str, target: str, preface: str, rows: list[Support]) -> list[str]:
@@ -64,7 +69,8 @@ def escaped(text: str) -> str:
 
 def page() -> str:
     tensorflow = section("TensorFlow", "ONNX", TENSORFLOW, tensorflow_ops())
-    return "\n\n".join([INTRODUCTION, *tensorflow, *section("ONNX", "TensorFlow", ONNX, onnx_ops())]) + "\n"
+    onnx, lite = section("ONNX", "TensorFlow", ONNX, onnx_ops()), section("TensorFlow Lite", "ONNX", LITE, lite_ops())
+    return "\n\n".join([INTRODUCTION, *tensorflow, *onnx, *lite]) + "\n"
 
 
 if __name__ == "__main__":

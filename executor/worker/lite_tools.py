@@ -16,9 +16,48 @@ from graphferry.executor.worker import wire
 Array = NDArray[Any]
 
 
-def open_cut(model: Path, signature: str | None, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> LiteSession:
-    """A session that takes and gives the tensors of these indices, under these names."""
-    return LiteSession(_cut(LiteSession(model, signature=signature), inputs, outputs))
+def open_cut(
+    model: Path,
+    signature: str | None,
+    inputs: Mapping[str, int],
+    outputs: Mapping[str, int],
+    state: Mapping[str, Any],
+    dtypes: Mapping[str, str],
+) -> LiteSession:
+    """A session that takes and gives the tensors of these indices, under these names.
+
+    It also takes each NAME of `state`, and gives NAME_next: a variable tensor by its index, or a variable by its
+    container and its name. `dtypes` has their tensor types.
+    """
+    session = LiteSession(model, signature=signature)
+    unpacked, inputs, outputs = _unpacked(session), dict(inputs), dict(outputs)
+    for name, place in state.items():
+        ends = (place, place) if isinstance(place, int) else _expose(unpacked, session.subgraph, place, dtypes[name])
+        inputs[name], outputs[f"{name}_next"] = ends
+    return LiteSession(_cut(unpacked, session.subgraph, inputs, outputs))
+
+
+def _expose(model: Any, subgraph: int, key: Sequence[str], type: str) -> tuple[int, int]:
+    """Add a tensor that the variable is set to once it is initialised, and one that it is read into at the end."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    graph = model.subgraphs[subgraph]
+    handle, first, last = range(len(graph.tensors), len(graph.tensors) + 3)
+    graph.tensors += [schema.TensorT([], getattr(schema.TensorType, each)) for each in ("RESOURCE", type, type)]
+
+    def operator(op: str, *sides: list[int]) -> Any:
+        code = getattr(schema.BuiltinOperator, op)
+        model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), None, 1, code))
+        return schema.OperatorT(len(model.operatorCodes) - 1, *sides)
+
+    opening = operator("VAR_HANDLE", [], [handle])
+    opening.builtinOptionsType = schema.BuiltinOptions.VarHandleOptions
+    opening.builtinOptions = schema.VarHandleOptionsT(*key)
+    starts = [at + 1 for at, op in enumerate(graph.operators) if isinstance(op.builtinOptions, schema.CallOnceOptionsT)]
+    start = max(starts, default=0)
+    graph.operators[start:start] = [opening, operator("ASSIGN_VARIABLE", [handle, first], [])]
+    graph.operators.append(operator("READ_VARIABLE", [handle], [last]))
+    return first, last
 
 
 def tensor_names(session: LiteSession) -> list[str]:
@@ -27,7 +66,8 @@ def tensor_names(session: LiteSession) -> list[str]:
 
 def run_part(session: LiteSession, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Any]:
     known = session.feeds | session.fetches | session.tensors
-    part = _cut(session, {name: known[name] for name in feeds}, {name: known[name] for name in outputs}, feeds)
+    inputs, wanted = ({name: known[name] for name in side} for side in (feeds, outputs))
+    part = _cut(_unpacked(session), session.subgraph, inputs, wanted, feeds)
     return LiteSession(part, uses_xnnpack=session.uses_xnnpack).run(feeds, outputs)
 
 
@@ -53,7 +93,8 @@ def attributes(session: LiteSession, tensor: str) -> dict[str, str]:
 def excerpt(session: LiteSession, inputs: Mapping[str, Array], output: str) -> bytes:
     """The operators from `inputs` to `output`, as a model of its own."""
     known = session.feeds | session.fetches | session.tensors
-    return _cut(session, {name: known[name] for name in inputs}, {output: known[output]}, inputs)
+    fed = {name: known[name] for name in inputs}
+    return _cut(_unpacked(session), session.subgraph, fed, {output: known[output]}, inputs)
 
 
 def plan(session: LiteSession) -> tuple[int, dict[str, int]]:
@@ -83,19 +124,26 @@ def _listed(indices: Any) -> list[int]:
 
 
 def _cut(
-    session: LiteSession, inputs: Mapping[str, int], outputs: Mapping[str, int], fed: Mapping[str, Array] | None = None
+    model: Any,
+    subgraph: int,
+    inputs: Mapping[str, int],
+    outputs: Mapping[str, int],
+    fed: Mapping[str, Array] | None = None,
 ) -> bytes:
     """`fed` gives inputs their shapes."""
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools.flatbuffer_utils import convert_object_to_bytearray
 
-    model = _unpacked(session)
-    graph = model.subgraphs[session.subgraph]
+    graph = model.subgraphs[subgraph]
     given, needed, kept = set(inputs.values()), set(outputs.values()), []
     handles = {index for index, x in enumerate(graph.tensors) if x.type == schema.TensorType.RESOURCE}
+    state = {index for index, x in enumerate(graph.tensors) if x.isVariable}
     for op in reversed(graph.operators or ()):
         made, read = _listed(op.outputs), _listed(op.inputs)
-        if (not made and (not read or not needed.isdisjoint(handles))) or (needed - given).intersection(made):
+        # Once a variable is read, whatever comes before may have set it.
+        may_write = not made or any("SubgraphIndex" in name for name in dir(op.builtinOptions))
+        is_wanted = any(x in needed and x not in given for x in made) or any(x in needed and x in state for x in read)
+        if is_wanted or not (made or read) or (may_write and not needed.isdisjoint(handles)):
             kept.append(op)
             needed.update(read)
             for place in (place for place, index in enumerate(made) if index in given):  # fed, and so not to be made
@@ -111,5 +159,5 @@ def _cut(
     used = {0, *(tensor.buffer for each in model.subgraphs for tensor in each.tensors or ())}
     model.buffers = [buffer if index in used else schema.BufferT() for index, buffer in enumerate(model.buffers)]
     sides = ([schema.TensorMapT(name, index) for name, index in side.items()] for side in (inputs, outputs))
-    model.signatureDefs, model.metadata = [schema.SignatureDefT(*sides, "serving_default", session.subgraph)], None
+    model.signatureDefs, model.metadata = [schema.SignatureDefT(*sides, "serving_default", subgraph)], None
     return bytes(convert_object_to_bytearray(model))

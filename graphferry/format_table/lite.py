@@ -1,6 +1,7 @@
 """TensorFlow Lite."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,8 +34,10 @@ class _LiteFormat(Format):
 
     def summarize(self, source: Source, reading: Reading) -> Summary:
         from graphferry.importer.lite.summary import summarize_lite
+        from graphferry.verification.running.lite_probe import delegation_of
 
-        return summarize_lite(_records(source), reading)
+        assert source.path is not None
+        return replace(summarize_lite(_records(source), reading), delegation=delegation_of(source.path))
 
     def read(self, source: Source, reading: Reading) -> Graph:
         from graphferry.importer.lite.importing import import_lite
@@ -70,12 +73,16 @@ class _LiteFormat(Format):
         from graphferry.verification.running.lite_probe import LiteProbe
 
         assert source.path is not None
-        if reading.inputs or reading.outputs:
+        if reading.inputs or reading.outputs or reading.state:
+            from graphferry.formats.lite.records import TYPE_NAMES
             from graphferry.importer.lite.boundary import find_boundary
             from graphferry.importer.lite.program import LiteProgram
 
             cut = find_boundary(LiteProgram(_records(source)), reading)
-            return Loader(partial(open_cut, source.path, cut.signature, cut.inputs, cut.outputs), LiteProbe)
+            state = graph.metadata.get("lite_state", {}) if graph else {}
+            dtypes = {x.name: TYPE_NAMES[x.dtype] for x in (graph.inputs if graph else ()) if x.name in state}
+            opening = partial(open_cut, source.path, cut.signature, cut.inputs, cut.outputs, state, dtypes)
+            return Loader(opening, LiteProbe)
         return Loader(partial(LiteSession, source.path, device, reading.signature), LiteProbe)
 
 

@@ -57,6 +57,8 @@ def _build(
             from graphferry.importer.tf.lasting_state import drop_state, expose_state
 
             (expose_state if reading.state else drop_state)(b, state)
+        if reading.state:  # for LiteRT to be given the same
+            b.graph.metadata["lite_state"] = {x.name: translator.state.place_of(each) for each, (x,) in state.items()}
         if not reading.state and translator.state.has_variable_tensors:
             b.note("Recurrent ops start each call from zero, as LiteRT does after a reset. To carry on, pass --state.")
     if translator.is_hybrid:

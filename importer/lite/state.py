@@ -1,5 +1,6 @@
 """Variables, tables, and the variable tensors of fused recurrent ops."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -79,6 +80,11 @@ class LiteState:
         for variable in changed:
             variable.content = (self._b.typed_input(variable.name, variable.types()[0]),)
         return {variable: [variable.value] for variable in changed}
+
+    def place_of(self, resource: Resource) -> int | Key:
+        """A variable tensor's index, or a variable's key."""
+        indices = (index for (_, index), each in self._tensors.items() if each is resource)
+        return next(itertools.chain(indices, (key for key, each in self._resources.items() if each is resource)))
 
     def _declare(self, variable: Variable, key: Key, subgraphs: Sequence[int]) -> None:
         """Give it a type that holds for its first value, and for all that are assigned later."""

@@ -13,7 +13,7 @@ from graphferry.ir.dtypes import FLOAT32, INT8, UINT8, Array, DType, is_float, i
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.value import Value
-from graphferry.mappings.from_lite.grids import Grid
+from graphferry.mappings.from_lite.grids import LiteGrid
 
 
 def dtype_of(tensor: LiteTensor) -> DType:
@@ -38,7 +38,7 @@ def constant_of(b: Builder, tensor: LiteTensor, name: str) -> Value | None:
     return b.constant(tensor.content, name=name if is_weight else None)
 
 
-def grid_of(graph: LiteSubgraph, tensor: LiteTensor) -> Grid | None:
+def grid_of(graph: LiteSubgraph, tensor: LiteTensor) -> LiteGrid | None:
     quantization, dtype = tensor.quantization, DTYPES.get(tensor.type)
     if quantization is None or dtype is None or not (is_integer(dtype) or (is_float(dtype) and dtype.itemsize == 1)):
         return None
@@ -46,8 +46,8 @@ def grid_of(graph: LiteSubgraph, tensor: LiteTensor) -> Grid | None:
         return _blockwise(graph, tensor, quantization.details)
     scale, zero_point = quantization.scale, quantization.zero_point
     if len(scale) > 1:
-        return Grid(scale, _as_levels(zero_point, tensor), quantization.axis)
-    return Grid(scale.reshape(()), _as_levels(zero_point.reshape(()), tensor)) if scale[0] else None
+        return LiteGrid(scale, _as_levels(zero_point, tensor), quantization.axis)
+    return LiteGrid(scale.reshape(()), _as_levels(zero_point.reshape(()), tensor)) if scale[0] else None
 
 
 def _as_levels(zero_point: Array, tensor: LiteTensor) -> Array:
@@ -58,7 +58,7 @@ def _as_levels(zero_point: Array, tensor: LiteTensor) -> Array:
     return zero_point.astype(dtype)
 
 
-def _blockwise(graph: LiteSubgraph, tensor: LiteTensor, details: FlatTable) -> Grid:
+def _blockwise(graph: LiteSubgraph, tensor: LiteTensor, details: FlatTable) -> LiteGrid:
     """Blocks run along the last axis. Their scales and zero points are other tensors."""
     fields = details.fields
     if details.type != "BlockwiseQuantization" or fields["block_shape"] or not tensor.shape:
@@ -75,19 +75,19 @@ def _blockwise(graph: LiteSubgraph, tensor: LiteTensor, details: FlatTable) -> G
 
     scale = parameter(fields["scales"]).astype(FLOAT32)
     zero_point = np.zeros(shape, np.int8) if fields["zero_points"] == OMITTED else parameter(fields["zero_points"])
-    return Grid(scale, _as_levels(zero_point.astype(np.int64), tensor), len(shape) - 1, block)
+    return LiteGrid(scale, _as_levels(zero_point.astype(np.int64), tensor), len(shape) - 1, block)
 
 
-def as_signed(b: Builder, levels: Value, grid: Grid) -> tuple[Value, Grid]:
+def as_signed(b: Builder, levels: Value, grid: LiteGrid) -> tuple[Value, LiteGrid]:
     """The first converter declared the int8 weights of a hybrid op as uint8."""
     stored = levels.tensor
     if stored is None or stored.dtype != UINT8 or grid.zero_point.any():
         return levels, grid
     signed = b.constant(Tensor(INT8, stored.shape, lambda: stored.numpy().view(INT8)), name=levels.name)
-    return signed, Grid(grid.scale, grid.zero_point.astype(INT8), grid.axis, grid.block_size)
+    return signed, LiteGrid(grid.scale, grid.zero_point.astype(INT8), grid.axis, grid.block_size)
 
 
-def bias_grid(x: Grid, weights: Grid, dtype: DType) -> Grid:
+def bias_grid(x: LiteGrid, weights: LiteGrid, dtype: DType) -> LiteGrid:
     """A kernel adds the bias to its sums as it is, whatever scale the file gives it."""
     scale = np.asarray(x.scale * weights.scale, FLOAT32)
-    return Grid(scale, np.zeros(scale.shape, dtype))
+    return LiteGrid(scale, np.zeros(scale.shape, dtype))

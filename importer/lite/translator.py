@@ -18,8 +18,8 @@ from graphferry.ir.ranks import at_any_rank
 from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
-from graphferry.mappings.from_lite.grids import Grid, VariableTensor
-from graphferry.mappings.from_lite.registry import LITE_MAPPERS, LiteMapper, Takes
+from graphferry.mappings.from_lite.grids import LiteGrid, VariableTensor
+from graphferry.mappings.from_lite.registry import LITE_MAPPERS, LiteMapper, Operands
 
 Values = dict[int, Any]  # by tensor: a value as it is stored, a resource, or what else a mapper gave
 _DEEPEST_CALLS = 48
@@ -141,21 +141,22 @@ class LiteTranslator:
         taken, given = _grids(mapper, graph, operator)
         outputs = [graph.tensors[index].type for index in operator.outputs]
         dtypes = [FLOAT32 if grid else DTYPES.get(type) for grid, type in zip(given, outputs, strict=True)]
+        shapes = [graph.tensors[index].shape for index in operator.outputs]
         # Such a kernel rounds its input to 8 bits as it runs.
-        is_hybrid = mapper.takes is Takes.WEIGHTS and not any(given) and any(taken)
+        is_hybrid = mapper.takes.has_weights and not any(given) and any(taken)
         operands = []
         for x, grid in zip(inputs, taken, strict=True):
-            if isinstance(x, VariableTensor) and mapper.takes is Takes.WEIGHTS:
+            if isinstance(x, VariableTensor) and mapper.takes is Operands.STATE:
                 operands.append(x)
                 continue
             x = _as_read(x)
             x, grid = as_signed(b, x, grid) if grid and is_hybrid else (x, grid)
             is_narrow_float = isinstance(x, Value) and is_float(x.dtype) and x.dtype.itemsize < 4
-            is_widened = is_narrow_float and mapper.takes is Takes.WEIGHTS and dtypes[:1] == [FLOAT32]
+            is_widened = is_narrow_float and mapper.takes.has_weights and dtypes[:1] == [FLOAT32]
             operands.append(grid.reals(b, x) if grid else b.cast(x, FLOAT32) if is_widened else x)
 
         def build(operands: list[Any], options: dict[str, Any] = options) -> list[Any]:
-            return mapper(b, operands, options, op=operator.op, dtypes=dtypes)
+            return mapper(b, operands, options, op=operator.op, dtypes=dtypes, shapes=shapes)
 
         if callees_of(operator):
             return self.state.carried_through(operator, operands, options, build)
@@ -181,13 +182,13 @@ def _as_read(x: Any) -> Any:
     return x.value if isinstance(x, VariableTensor) else x
 
 
-def _grids(mapper: LiteMapper, graph: LiteSubgraph, operator: LiteOperator) -> list[list[Grid | None]]:
+def _grids(mapper: LiteMapper, graph: LiteSubgraph, operator: LiteOperator) -> list[list[LiteGrid | None]]:
     """Those of the inputs and of the outputs that the mapper is to see as real numbers."""
     sides = [[None if x == OMITTED else graph.tensors[x] for x in side] for side in (operator.inputs, operator.outputs)]
     grids = [[x and grid_of(graph, x) for x in side] for side in sides]
     narrow = [grid for side in grids for grid in side if grid and grid.dtype.itemsize < 4]
-    is_real = bool(narrow) and mapper.takes is not Takes.LEVELS
-    if is_real and mapper.takes is Takes.COPIES:
+    is_real = bool(narrow) and mapper.takes is not Operands.LEVELS
+    if is_real and mapper.takes is Operands.COPIES:
         pairs = (pair for side in zip(sides, grids, strict=True) for pair in zip(*side, strict=True))
         is_real = all(narrow[0].is_like(grid) for x, grid in pairs if x and DTYPES.get(x.type) == narrow[0].dtype)
         grids = [[grid if narrow[0].is_like(grid) else None for grid in side] for side in grids]

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from graphferry.formats.lite.attachments import from_properties
 from graphferry.formats.onnx.records import ModelRecord, annotations_of, read_model
 from graphferry.formats.onnx.tensors import text
 from graphferry.formats.onnx.types import declared_dims, read_type
@@ -38,6 +39,9 @@ def import_onnx(source: str | os.PathLike[str] | onnx.ModelProto, reading: Readi
     graph.source = None if path is None else str(path)
     graph.name = text(model.proto.graph.name) or graph.name
     graph.metadata["onnx"] = _metadata(model, graph)
+    attachments = from_properties({text(entry.key): text(entry.value) for entry in model.proto.metadata_props})
+    if attachments and not (reading.inputs or reading.outputs):
+        graph.metadata["lite"] = attachments
     return graph
 
 

@@ -13,7 +13,7 @@ from graphferry.mappings.from_tf.state.resources import Variable
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class LiteGrid:
     """A real number is `scale * (level - zero_point)`. Both are scalars, vectors along `axis`, or blocks along it."""
 
     scale: Array
@@ -25,7 +25,7 @@ class Grid:
     def dtype(self) -> DType:
         return self.zero_point.dtype
 
-    def is_like(self, other: "Grid | None") -> bool:
+    def is_like(self, other: "LiteGrid | None") -> bool:
         if other is None or self.scale.ndim or other.scale.ndim:
             return False
         return bool(self.dtype == other.dtype and self.scale == other.scale and self.zero_point == other.zero_point)
@@ -56,7 +56,7 @@ class Grid:
 class VariableTensor(Variable):
     """The state of a fused recurrent op."""
 
-    def __init__(self, name: str, dtype: DType, shape: tuple[int, ...], grid: Grid | None) -> None:
+    def __init__(self, name: str, dtype: DType, shape: tuple[int, ...], grid: LiteGrid | None) -> None:
         super().__init__(name, dtype, shape, is_ref=False)
         self.grid = grid
 

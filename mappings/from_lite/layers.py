@@ -10,7 +10,7 @@ from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.ops.nn.windows import Size, size_of, sizes_of
 from graphferry.ir.value import Value
 from graphferry.mappings.from_lite.grids import reshaped, transposed
-from graphferry.mappings.from_lite.registry import Takes, as_tf, from_lite
+from graphferry.mappings.from_lite.registry import Operands, as_tf, from_lite
 from graphferry.mappings.from_tf.math.rounding import round_half_away
 from graphferry.mappings.from_tf.nn.convolutions import convolve, elements_of, groups_of, spread
 from graphferry.mappings.from_tf.nn.windows import DataFormat, SpatialWindow, fixed_size, ranked
@@ -51,7 +51,7 @@ def dense(
     return b.Gemm(x, weights, bias, transB=1)
 
 
-@from_lite("BATCH_MATMUL", takes=Takes.WEIGHTS)
+@from_lite("BATCH_MATMUL", takes=Operands.WEIGHTS)
 def batch_matmul(
     b: Builder, x: Value, y: Value, *, dtypes: Sequence[DType], adj_x: bool = False, adj_y: bool = False
 ) -> Value:
@@ -142,7 +142,7 @@ def local_response_norm(b: Builder, x: Value, *, radius: int, bias: float, alpha
     return as_tf(b, "LRN", x, depth_radius=radius, bias=bias, alpha=alpha, beta=beta)
 
 
-@from_lite("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", takes=Takes.COPIES)
+@from_lite("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", takes=Operands.COPIES)
 def resize(
     b: Builder, x: Value, size: Value, *, op: str, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:

@@ -1,6 +1,7 @@
 """Tables, sparse embeddings, and the hashing of features and text."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT32, INT64, STRING, UINT8
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.value import Value
-from graphferry.mappings.from_lite.registry import Takes, as_tf, from_lite
+from graphferry.mappings.from_lite.registry import Operands, as_tf, from_lite
 from graphferry.mappings.from_tf.arrays.shapes import strides_of, zero
 from graphferry.mappings.from_tf.math.segments import segment_sum
 from graphferry.mappings.from_tf.nn.windows import fixed_size
@@ -37,7 +38,7 @@ def size(b: Builder, table: LookupTable) -> Value:
     return b.vector([0 if table.content is None else tables.size(b, table)])
 
 
-@from_lite("HASHTABLE_LOOKUP", takes=Takes.LEVELS)
+@from_lite("HASHTABLE_LOOKUP", takes=Operands.LEVELS)
 def look_up_rows(b: Builder, wanted: Value, keys: Value, rows: Value) -> list[Value]:
     count, table = b.dim(keys, 0), LookupTable("rows", keys.dtype, INT64, ())
     tables.fill(b, table, keys, b.arange(count))
@@ -65,7 +66,7 @@ def combine_embeddings(
     return b.reshape(sums, [outer, b.Shape(table, start=1)])
 
 
-@from_lite("LSH_PROJECTION", takes=Takes.LEVELS, limits="no strings")
+@from_lite("LSH_PROJECTION", takes=Operands.LEVELS, limits="no strings")
 def project_by_hashing(b: Builder, seeds: Value, x: Value, weights: Value | None = None, *, type: str) -> Value:
     """A bit is the sign of the weighted sum of the hashes of its seed followed by each row."""
     if x.dtype == STRING or type not in ("SPARSE", "DENSE"):
@@ -87,16 +88,18 @@ def project_by_hashing(b: Builder, seeds: Value, x: Value, weights: Value | None
 
 @from_lite("SKIP_GRAM")
 def skip_grams(b: Builder, text: Value, *, ngram_size: int, max_skip_size: int, include_all_ngrams: bool) -> Value:
-    """They come by their first word, then by the words that follow, a shorter one before those that extend it."""
+    """They come by their first word, then by the words that follow, a shorter one after those that extend it."""
     if not 0 < ngram_size <= 64 or not 0 < (max_skip_size + 1) ** (ngram_size - 1) <= _MOST_SKIP_PATTERNS:
         raise InvalidModel(f"n-grams of {ngram_size} words cannot skip up to {max_skip_size}")
     lengths = range(1 if include_all_ngrams else ngram_size, ngram_size + 1)
     gaps = (each for length in lengths for each in itertools.product(range(1, max_skip_size + 2), repeat=length - 1))
-    patterns = sorted([0, *itertools.accumulate(each)] for each in gaps)
+    patterns = sorted(([0, *itertools.accumulate(each)] for each in gaps), key=lambda places: [*places, math.inf])
     first = b.narrow(b.reshape(text, [-1]), 0, 0, 1)
     words = as_tf(b, "StringSplit", first, b.constant(" \t\n\v\f\r"), skip_empty=True)[1]
+    # LiteRT loses a word that follows one leading space.
+    words = b.narrow(words, 0, b.cast(b.RegexFullMatch(first, pattern=r"(?s)[\s\v][^\s\v]+[\s\v].*"), INT64))
     count, reach = b.dim(words, 0), np.array([pattern[-1] for pattern in patterns])
-    places = b.NonZero(b.Unsqueeze(b.arange(count), [1]) + reach < count)
+    places = b.NonZero((b.Unsqueeze(b.arange(count), [1]) + reach < count) & (count >= ngram_size))
     starts, kinds = b.Gather(places, 0), b.Gather(places, 1)
     grams = b.Gather(words, starts)
     spaced = b.Concat(b.StringConcat(" ", words), b.constant([""]), axis=0)

@@ -8,7 +8,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.ops.nn.recurrent import sweep
 from graphferry.ir.value import Value
-from graphferry.mappings.from_lite.grids import Grid, VariableTensor
+from graphferry.mappings.from_lite.grids import LiteGrid, VariableTensor
 from graphferry.mappings.from_lite.recurrent import (
     NAMED_IN_ONNX,
     activated,
@@ -18,7 +18,7 @@ from graphferry.mappings.from_lite.recurrent import (
     time_first,
     with_aux,
 )
-from graphferry.mappings.from_lite.registry import Takes, from_lite
+from graphferry.mappings.from_lite.registry import Operands, from_lite
 from graphferry.mappings.from_tf.nn.windows import fixed_size
 
 _INPUT, _FORGET, _CELL, _OUTPUT = range(4)
@@ -129,7 +129,7 @@ class _Lstm:
         c = self.cell.rounded(b, self._clipped(forget * c + admit * activated(b, gate(_CELL, c), activation), "cell"))
         h = b.Sigmoid(gate(_OUTPUT, c)) * activated(b, c, activation)
         if self.projection is not None:
-            hidden: Grid | None = (*self.options["intermediates"][4:], None)[0] if self.cell.grid else None
+            hidden: LiteGrid | None = (*self.options["intermediates"][4:], None)[0] if self.cell.grid else None
             h = projected(b, h if hidden is None else hidden.reals(b, hidden.levels(b, h)), self.projection)
             h = self._clipped(h if self.projection_bias is None else h + self.projection_bias, "proj")
         return [self.output.rounded(b, h), c]
@@ -139,7 +139,7 @@ class _Lstm:
         return self.b.Clip(x, -limit, limit) if limit > 0 else x
 
 
-@from_lite("LSTM", takes=Takes.WEIGHTS)
+@from_lite("LSTM", takes=Operands.STATE)
 def lstm_step(b: Builder, x: Value, *operands: Any, **options: Any) -> Value | list[Value]:
     if options["kernel_type"] == "BASIC":
         return _basic_step(b, x, *operands)
@@ -160,13 +160,13 @@ def _basic_step(b: Builder, x: Value, output: Any, weights: Value, bias: Value, 
     return [h, c, both, sums]
 
 
-@from_lite("UNIDIRECTIONAL_SEQUENCE_LSTM", takes=Takes.WEIGHTS, limits=_LOOPS)
+@from_lite("UNIDIRECTIONAL_SEQUENCE_LSTM", takes=Operands.STATE, limits=_LOOPS)
 def lstm(b: Builder, x: Value, *operands: Any, **options: Any) -> Value:
     layer, time_major = _Lstm.of(b, operands[:_WEIGHTS], operands[_WEIGHTS:], options), options["time_major"]
     return time_first(b, layer.run(time_first(b, x, time_major)), time_major)
 
 
-@from_lite("BIDIRECTIONAL_SEQUENCE_LSTM", takes=Takes.WEIGHTS, limits=_LOOPS)
+@from_lite("BIDIRECTIONAL_SEQUENCE_LSTM", takes=Operands.STATE, limits=_LOOPS)
 def bidirectional_lstm(b: Builder, x: Value, *operands: Any, **options: Any) -> list[Value]:
     states, (aux, *aux_weights) = operands[2 * _WEIGHTS :][:4], (*operands[2 * _WEIGHTS + 4 :], *[None] * 9)[:9]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, DType, is_complex
 from graphferry.ir.value import Value
-from graphferry.mappings.from_lite.registry import Takes, as_tf, clamped, from_lite
+from graphferry.mappings.from_lite.registry import Operands, as_tf, clamped, from_lite
 
 _SAME_IN_TENSORFLOW = {
     **{
@@ -30,7 +30,7 @@ def same_in_tensorflow(b: Builder, *inputs: Value, op: str) -> Value:
     return as_tf(b, _SAME_IN_TENSORFLOW[op], *inputs)
 
 
-@from_lite("MAXIMUM", "MINIMUM", takes=Takes.COPIES)
+@from_lite("MAXIMUM", "MINIMUM", takes=Operands.COPIES)
 def extreme(b: Builder, x: Value, y: Value, *, op: str) -> Value:
     return b.Max(x, y) if op == "MAXIMUM" else b.Min(x, y)
 
@@ -50,12 +50,12 @@ def equal(b: Builder, x: Value, y: Value, *, op: str) -> Value:
     return b.Equal(x, y) if op == "EQUAL" else ~b.Equal(x, y)
 
 
-@from_lite("CAST", takes=Takes.LEVELS)
+@from_lite("CAST", takes=Operands.LEVELS)
 def cast(b: Builder, x: Value, *, dtypes: Sequence[DType]) -> Value:
     return b.cast(b.Real(x) if is_complex(x.dtype) and not is_complex(dtypes[0]) else x, dtypes[0])
 
 
-@from_lite("BITCAST", takes=Takes.LEVELS)
+@from_lite("BITCAST", takes=Operands.LEVELS)
 def bitcast(b: Builder, x: Value, *, dtypes: Sequence[DType]) -> Value:
     return as_tf(b, "Bitcast", x, type=dtypes[0])
 
@@ -82,9 +82,7 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.0) -> Value:
 
 @from_lite("PRELU")
 def parametric_relu(b: Builder, x: Value, slope: Value) -> Value:
-    pairs = zip(reversed(x.shape), reversed(slope.shape), strict=False)
-    widens = slope.rank > x.rank or any(size == 1 and other != 1 for size, other in pairs)
-    return b.Where(x >= 0, x, x * slope) if widens else b.PRelu(x, slope)
+    return b.PRelu(x, slope)
 
 
 @from_lite("HARD_SWISH")
@@ -112,7 +110,7 @@ def reduce(b: Builder, x: Value, axes: Value, *, op: str, keep_dims: bool = Fals
     return as_tf(b, _REDUCTIONS[op], x, axes, keep_dims=keep_dims)
 
 
-@from_lite("ARG_MAX", "ARG_MIN", takes=Takes.LEVELS)
+@from_lite("ARG_MAX", "ARG_MIN", takes=Operands.LEVELS)
 def position_of_extreme(b: Builder, x: Value, axis: Value, *, op: str, dtypes: Sequence[DType]) -> Value:
     return as_tf(b, "ArgMax" if op == "ARG_MAX" else "ArgMin", x, axis, output_type=dtypes[0])
 

@@ -9,7 +9,7 @@ from graphferry.ir.ops.nn.recurrent import sweep
 from graphferry.ir.ops.nn.windows import size_of
 from graphferry.ir.value import Value
 from graphferry.mappings.from_lite.grids import VariableTensor, transposed
-from graphferry.mappings.from_lite.registry import Takes, clamped, from_lite
+from graphferry.mappings.from_lite.registry import Operands, clamped, from_lite
 from graphferry.mappings.from_tf.nn.windows import fixed_size, ranked
 
 NAMED_IN_ONNX = {"TANH": "Tanh", "RELU": "Relu"}
@@ -84,7 +84,7 @@ def _sweep(
     return y
 
 
-@from_lite("RNN", takes=Takes.WEIGHTS)
+@from_lite("RNN", takes=Operands.STATE)
 def rnn_step(
     b: Builder, x: Value, w: Value, r: Value, bias: Value, state: VariableTensor, *, fused_activation_function: str
 ) -> Value:
@@ -94,7 +94,7 @@ def rnn_step(
     return y
 
 
-@from_lite("UNIDIRECTIONAL_SEQUENCE_RNN", takes=Takes.WEIGHTS)
+@from_lite("UNIDIRECTIONAL_SEQUENCE_RNN", takes=Operands.STATE)
 def rnn(
     b: Builder,
     x: Value,
@@ -110,11 +110,13 @@ def rnn(
     return time_first(b, y, time_major)
 
 
-@from_lite("BIDIRECTIONAL_SEQUENCE_RNN", takes=Takes.WEIGHTS)
+@from_lite("BIDIRECTIONAL_SEQUENCE_RNN", takes=Operands.STATE)
 def bidirectional_rnn(
     b: Builder, x: Value, *operands: Any, fused_activation_function: str, time_major: bool, merge_outputs: bool
 ) -> list[Value]:
     aux, *aux_weights = (*operands[8:], None, None, None)[:3]
+    if not time_major and not any(aux_weights):  # only its time-major kernel reads the second input
+        aux = None
 
     def run(steps: Value, is_backward: bool) -> Value:
         w, r, bias, state = operands[4 * is_backward :][:4]
@@ -124,7 +126,7 @@ def bidirectional_rnn(
     return both_ways(b, x, aux, any(aux_weights), run, time_major=time_major, merge_outputs=merge_outputs)
 
 
-@from_lite("SVDF", takes=Takes.WEIGHTS)
+@from_lite("SVDF", takes=Operands.STATE)
 def svdf(
     b: Builder,
     x: Value,

@@ -18,25 +18,30 @@ _FUSED = "fused_activation_function"
 _BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 
-class Takes(Enum):
+class Operands(Enum):
     """What a mapper gets for a quantised tensor, and so gives."""
 
     REALS = auto()  # the real numbers that it stands for
     LEVELS = auto()  # the integers as they are stored
     COPIES = auto()  # the kernel copies levels, so real numbers only if all of its tensors are quantised alike
-    WEIGHTS = auto()  # real numbers; on floats, the kernel also takes quantised weights; state is a VariableTensor
+    WEIGHTS = auto()  # real numbers; on floats too, the kernel takes quantised weights
+    STATE = auto()  # as WEIGHTS, with a VariableTensor for each state; its activation is the mapper's to apply
+
+    @property
+    def has_weights(self) -> bool:
+        return self in (Operands.WEIGHTS, Operands.STATE)
 
 
 @dataclass(frozen=True)
 class LiteMapper:
     rule: Rule
-    takes: Takes
+    takes: Operands
     layer: tuple[int, int, int] | None
     limits: str
 
     def __call__(self, b: Builder, inputs: Sequence[Any], options: Mapping[str, Any], **extras: Any) -> list[Any]:
         results = self.rule.function(b, *inputs, **self.rule.select(options, **extras))
-        if _FUSED in options and _FUSED not in (self.rule.keywords or ()):
+        if _FUSED in options and self.takes is not Operands.STATE:
             return [clamped(b, results, options[_FUSED])]
         return [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
 
@@ -47,17 +52,17 @@ LITE_MAPPERS: Table[LiteMapper] = Table(
 
 
 def from_lite(
-    *ops: str, takes: Takes = Takes.REALS, layer: tuple[int, int, int] | None = None, limits: str = ""
+    *ops: str, takes: Operands = Operands.REALS, layer: tuple[int, int, int] | None = None, limits: str = ""
 ) -> Callable[[F], F]:
     """Register `(b: Builder, *inputs, **options) -> Value | Sequence[Value]` for builtin or custom ops.
 
     An omitted input is None. The mapper gets the options that it names, with a function as NAME_subgraph for each
-    NAME_subgraph_index; also `op`, and the `dtypes` of the outputs. A fused activation that it does not name is applied
-    to its result. `layer` gives the positions of the input, the weights and the bias of a layer.
+    NAME_subgraph_index; also `op`, and the outputs' `dtypes` and `shapes`. A fused activation is applied to its
+    result. `layer` gives the positions of the input, the weights and the bias of a layer.
     """
 
     def decorate(function: F) -> F:
-        mapper = LiteMapper(Rule(function), Takes.WEIGHTS if layer else takes, layer, limits)
+        mapper = LiteMapper(Rule(function), Operands.WEIGHTS if layer else takes, layer, limits)
         LITE_MAPPERS.entries.update(dict.fromkeys(ops, mapper))
         return function
 

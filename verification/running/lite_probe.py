@@ -1,12 +1,29 @@
 """Looks inside a TensorFlow Lite model. `executor.worker.lite_tools` does the work, in LiteRT's process."""
 
+import contextlib
+import importlib.util
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
+from graphferry.executor.lite_session import LiteSession
 from graphferry.executor.worker import lite_tools
-from graphferry.formats.runtime import Feeds, Probe
+from graphferry.formats.runtime import Feeds, Loader, Probe, Rejected, RuntimeLost
+from graphferry.formats.summary import Delegation
 from graphferry.ir.dtypes import Array
+from graphferry.verification.running.process import RuntimeProcess
+
+
+def delegation_of(model: Path) -> Delegation | None:
+    """Of the first subgraph, at the sizes that the file declares. None if LiteRT is missing, or cannot load it."""
+    if importlib.util.find_spec("ai_edge_litert") is None:
+        return None
+    with contextlib.suppress(Rejected, RuntimeLost), RuntimeProcess("ai_edge_litert") as process:
+        process.open(Loader(partial(LiteSession, model)))
+        process.wait()
+        return Delegation("XNNPACK", *process.call(lite_tools.plan))
+    return None
 
 
 class LiteProbe(Probe):

@@ -1,9 +1,9 @@
-"""Guards for signed 8-bit activations, which ONNX Runtime turns into unsigned ones on x86."""
+"""Guards for signed quantised activations. On x86, ONNX Runtime turns those of 8 bits into unsigned ones."""
 
 import numpy as np
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import INT8, UINT8, Array
+from graphferry.ir.dtypes import INT8, INT16, UINT8, Array
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.tensors import Tensor
@@ -43,6 +43,15 @@ def keep_sums_from_saturating(b: Builder, node: Node) -> Replacement:
     unsigned = b.constant(Tensor(UINT8, stored.shape, lambda: _shifted(stored.numpy())), name=weights.input(0).name)
     (reals,) = b.repeat(weights, [unsigned, weights.input(1), b.constant(_shifted(zeros))])
     return b.repeat(node, [node.input(0), reals, *node.inputs[2:]])
+
+
+@INT8_GUARDS.rule("MatMul")
+def keep_sixteen_bits(b: Builder, node: Node) -> Replacement:
+    """It would round the input to 8 bits for a MatMulNBits, or after a DequantizeLinear round float weights."""
+    x, weights = (value.produced_by("DequantizeLinear") for value in (node.input(0), node.input(1)))
+    if x is None or weights is None or x.input(0).dtype != INT16 or not weights.input(0).is_literal:
+        return None
+    return b.MatMul(*(b.decompose(each.op, each.inputs, each.attrs, 1)[0] for each in (x, weights)))
 
 
 @INT8_GUARDS.rule(*_PASSED)
