@@ -18,7 +18,6 @@ the other framework's format. A model with an op that is not listed is refused, 
 graphferry ops                      # this page's tables
 graphferry ops resize pool --json   # the ops with one of these words in their name
 graphferry ops --from onnx
-graphferry ops --from tflite
 ```
 
 `python scripts/generate_ops_page.py` writes this page."""

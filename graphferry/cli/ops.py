@@ -6,7 +6,6 @@ from graphferry.cli.options import deploying
 from graphferry.cli.output import aligned, command, show
 
 _HEADINGS = {"tensorflow": ("TensorFlow op", "to ONNX"), "onnx": ("ONNX op", "to TensorFlow")}
-_HEADINGS["tflite"] = ("TensorFlow Lite op", "to ONNX")
 
 
 @command
@@ -29,8 +28,6 @@ def ops(words: tuple[str, ...], source: str | None, runtime: str | None, as_json
     for framework, rows in (("tensorflow", op_support.tensorflow_ops), ("onnx", op_support.onnx_ops)):
         if source in (None, framework):
             listed[framework] = [row for row in rows() if is_wanted(row.op)]
-    if source == "tflite":
-        listed[source] = [row for row in op_support.lite_ops() if is_wanted(row.op)]
     tables = []
     for framework, found in listed.items():
         name, target = _HEADINGS[framework]
