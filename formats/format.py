@@ -53,6 +53,7 @@ class Written(NamedTuple):
     opset: int | None = None
     is_beyond_runtime: bool = False  # it is valid, but asks for more than its runtime has
     written_for: str | None = None  # the runtime that the user named, as a `Session.runtime` of it would begin
+    remarks: Sequence[str] = ()  # for whoever takes the file to other tools; unlike `notes`, they concern no result
 
 
 class Deployment(NamedTuple):

@@ -6,9 +6,9 @@ from pathlib import Path
 import onnx
 
 from graphferry.exporter.onnx.extensions import EXTENSIONS
-from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks
+from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks, unknown_ranks
 from graphferry.exporter.onnx.names import writable
-from graphferry.exporter.onnx.opsets import OpsetSearch
+from graphferry.exporter.onnx.opsets import USUAL_OPSET, OpsetSearch
 from graphferry.exporter.onnx.profiles import profile_of
 from graphferry.exporter.onnx.protos import GraphWriter
 from graphferry.formats.format import Written
@@ -23,12 +23,14 @@ from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.passes.quantization_pairs import QUANTIZATION_PAIRS
 from graphferry.ir.passes.rewriter import apply
 from graphferry.ir.target import Target
+from graphferry.mappings.onnx_versions.float_bits import SIGN_TESTS
 
-_FIRST_WITH_ATTENTION = 23
+_FIRST_WITH_ATTENTION, _FIRST_WITH_BIT_CAST = 23, 26
 
 
 def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
     graph, opset = lowered(graph, writing)
+    remarks = [*_why_so_new(graph, opset, writing), *unknown_ranks(graph)]
     hide_ranks(graph)
     kept = graph.metadata.get("onnx", {})
     model = onnx.ModelProto(
@@ -49,7 +51,17 @@ def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
     profile = profile_of(writing.runtime)
     is_beyond_runtime = writer.has_custom_nodes or opset not in profile.opsets
     written_for = writing.runtime and profile.title
-    return Written(graph.notes, opset=opset, is_beyond_runtime=is_beyond_runtime, written_for=written_for)
+    return Written(
+        graph.notes, opset=opset, is_beyond_runtime=is_beyond_runtime, written_for=written_for, remarks=remarks
+    )
+
+
+def _why_so_new(graph: Graph, opset: int, writing: Writing) -> list[str]:
+    if writing.opset or opset <= USUAL_OPSET:
+        return []
+    nodes = list(OpsetSearch(profile_of(writing.runtime), is_named=True).needing(graph.walk(), opset))
+    ops = ", ".join(dict.fromkeys(node.op for node in nodes))
+    return [f"{ops} raised the opset to {opset}, first at node {nodes[0]}."]
 
 
 def newest_target(writing: Writing) -> Target:
@@ -70,7 +82,12 @@ def lowered(source: Graph, writing: Writing) -> tuple[Graph, int]:
         graph = source.copy()
         lower_complex(graph)
         if writing.optimize:
-            optimize(graph, QUANTIZATION_PAIRS, *[ATTENTION_FUSION] * ((opset or 0) >= _FIRST_WITH_ATTENTION))
+            optimize(
+                graph,
+                *[SIGN_TESTS] * ((opset or 0) < _FIRST_WITH_BIT_CAST),
+                QUANTIZATION_PAIRS,
+                *[ATTENTION_FUSION] * ((opset or 0) >= _FIRST_WITH_ATTENTION),
+            )
         if writing.extensions:
             apply(graph, EXTENSIONS)
         return graph

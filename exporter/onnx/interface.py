@@ -23,6 +23,16 @@ def is_unranked(type: Type) -> bool:
     return isinstance(type, TensorType) and type.shape is None
 
 
+def unknown_ranks(graph: Graph) -> list[str]:
+    """A note on the inputs that are declared as scalars, though they are not."""
+    if not (names := [str(value.name) for value in graph.inputs if is_unranked(value.type)]):
+        return []
+    return [
+        f"The rank of {', '.join(map(repr, names))} is unknown, which ONNX cannot say: ONNX Runtime takes any shape, but"
+        f" other tools read a scalar. Give the rank, as in --shape {names[0]}=batch,?,3."
+    ]
+
+
 def hide_ranks(graph: Graph) -> None:
     """Keep shape inference from believing that a value of unknown rank is the scalar that it is declared as."""
     unranked = [value for value in graph.inputs if is_unranked(value.type)]

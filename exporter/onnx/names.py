@@ -1,9 +1,12 @@
 """The names in a written file."""
 
+import re
 from collections.abc import Iterable
 
 from graphferry.ir import dims, dtypes
 from graphferry.ir.dims import Sym
+
+_LONGEST_STEM = 24
 
 
 class ValueNames:
@@ -34,9 +37,14 @@ class DimNames:
         if dim not in self._by_dim:
             if isinstance(declared, str):
                 return declared
-            wish = f"{tensor.removesuffix(':0')}_dim{axis}" if dims.is_anonymous(dim) else dim.text
-            self._by_dim[dim] = self._names.claim(wish)
+            self._by_dim[dim] = self._names.claim(f"{_identifier(tensor)}_dim{axis}")
         return writable(self._by_dim[dim])
+
+
+def _identifier(tensor: str) -> str:
+    """Tools take a dim's name for a variable's, in flags and in generated code."""
+    stem = re.sub(r"\W+", "_", tensor.removesuffix(":0"), flags=re.ASCII)[-_LONGEST_STEM:].strip("_")
+    return stem if stem.isidentifier() else f"x{stem}"
 
 
 def writable(name: str) -> str:

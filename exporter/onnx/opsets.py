@@ -1,6 +1,7 @@
 """Chooses the opset, and explains why none, or the pinned one, can hold a model."""
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Iterator
 
 from graphferry.exporter.onnx.bindings import spell
 from graphferry.exporter.onnx.lowering import lower
@@ -9,11 +10,13 @@ from graphferry.ir import dtypes
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph, Node, blocker_of
 from graphferry.ir.passes.legalize import Blockers
-from graphferry.ir.schemas import OPSET
+from graphferry.ir.schemas import OPSET, schema_of
 from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
+from graphferry.mappings.onnx_versions.float_bits import only_steps_or_tests_bits
 
-USUAL_OPSET = 18  # the first that is tried
+USUAL_OPSET = 18  # the first that is tried; a graph that it holds may then fit an older one as it stands
+_LOWEST_DEFAULT = 13
 # Runtimes have much faster kernels for these than for their parts. Other ops raise the opset only where they must.
 _WORTH_A_NEWER_OPSET = frozenset(
     {"AffineGrid", "Attention", "AveragePool", "Cast", "DFT", "DeformConv", "DequantizeLinear", "Gelu", "GridSample"}
@@ -43,17 +46,34 @@ class OpsetSearch:
             tried.add(opset)
             blockers = lower(graph, self.target(opset), tidies=tidies)
             if not blockers:
-                return graph, opset
+                return graph, pinned or self._lowest(graph, opset)
             untried = [] if pinned else self._able(blockers, [x for x in self._defaults if x not in tried])
             if not untried:
                 raise self._refusal(blockers, opset, is_pinned=pinned is not None)
             graph, opset = prepare(), untried[0]
 
+    def needing(self, nodes: Iterable[Node], opset: int) -> Iterator[Node]:
+        """Those of `nodes`, which `opset` holds, that the one before does not."""
+        older = self.target(opset - 1)
+
+        @functools.cache
+        def has_changed(op: str) -> bool:
+            return (schema := schema_of(op, opset)) is not None and schema.since == opset
+
+        return (node for node in nodes if has_changed(node.op) and not older.supports(node))
+
+    def _lowest(self, graph: Graph, opset: int) -> int:
+        nodes = list(graph.walk())
+        while opset > max(_LOWEST_DEFAULT, self._profile.opsets[0]) and not any(self.needing(nodes, opset)):
+            opset -= 1
+        return opset
+
     def _preferred(self, graph: Graph) -> int:
         opset = self._defaults[0]
+        needs_bits = functools.cache(lambda: not only_steps_or_tests_bits(graph))
         for node in graph.walk():
             opset = min(max(opset, _NEEDED_BY_PARTS.get(node.op, opset)), self._defaults[-1])
-            if node.op in _WORTH_A_NEWER_OPSET:
+            if node.op in _WORTH_A_NEWER_OPSET or (_casts_float_bits(node) and needs_bits()):
                 opset = next((x for x in self._defaults if x >= opset and self.target(x).supports(node)), opset)
         return opset
 
@@ -90,6 +110,10 @@ class OpsetSearch:
             return f"{title} cannot run it, so it needs opset {OPSET}, which is written without regard to that"
         newer = [other for other in runnable if other > opset]
         return f"it needs opset {newer[0]}" if newer else f"{title} runs it only up to opset {runnable[-1]}"
+
+
+def _casts_float_bits(node: Node) -> bool:
+    return node.op == "BitCast" and any(dtypes.is_float(x.dtype) for x in (node.input(0), node.output))
 
 
 def _alone(node: Node) -> Graph:

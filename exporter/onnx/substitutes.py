@@ -1,5 +1,6 @@
 """Stand-ins for nodes that an opset has and a target cannot run, where casts and decompositions do not serve."""
 
+import functools
 import math
 
 import numpy as np
@@ -7,16 +8,16 @@ import numpy as np
 from graphferry.exporter.onnx.exact_integers import power_by_squaring
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, STRING, UINT64
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, UINT64
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.nn.windows import explicit_pads, pad_spatially, sizes_of, windows_of
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.types import SequenceType
 from graphferry.ir.value import Value
-from graphferry.mappings.onnx_versions.downgrades import reinterpret_integers
+from graphferry.mappings.onnx_versions.float_bits import reinterpret
 
 SUBSTITUTES = Rules("substitute")
-SUBSTITUTES.rule("BitCast")(reinterpret_integers)
+SUBSTITUTES.rule("BitCast")(reinterpret)
 
 
 @SUBSTITUTES.rule("Identity")
@@ -59,9 +60,9 @@ def normal_by_box_muller(b: Builder, node: Node) -> Value:
 
 
 @SUBSTITUTES.rule("Pow")
-def power_of_uint64(b: Builder, node: Node) -> Replacement:
+def power_of_other_dtypes(b: Builder, node: Node) -> Replacement:
     base, exponent = node.input(0), node.input(1)
-    if UINT64 not in (base.dtype, exponent.dtype):
+    if dtypes.is_float(base.dtype) and base.dtype == exponent.dtype:
         return None
     if dtypes.is_integer(base.dtype) and dtypes.is_integer(exponent.dtype):
         return power_by_squaring(b, base, exponent)
@@ -84,3 +85,38 @@ def same_as_explicit_padding(b: Builder, node: Node) -> Replacement:
         return None
     padded = pad_spatially(b, x, pairs, -np.inf if node.op == "MaxPool" else 0)
     return b.emit(node.op, [padded, *node.inputs[1:]], attrs)
+
+
+@SUBSTITUTES.rule("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+def compare_uint64(b: Builder, node: Node) -> Replacement:
+    """Shifted by half the range, int64 has the same order."""
+    if node.input(0).dtype != UINT64:
+        return None
+    return b.emit(node.op, [b.cast(node.input(at), INT64) + -(2**63) for at in range(2)], {})
+
+
+@SUBSTITUTES.rule("Div")
+def divide_uint64(b: Builder, node: Node) -> Replacement:
+    """Half the dividend fits int64, and twice its quotient is one short at most."""
+    x, y = node.input(0), node.input(1)
+    if x.dtype != UINT64:
+        return None
+    half, signed = b.cast(b.BitShift(x, 1, direction="RIGHT"), INT64), b.cast(y, INT64)
+    rough = b.cast(half / signed * b.cast(signed > 0, INT64), UINT64) * 2
+    return rough + b.cast(x - rough * y >= y, UINT64)
+
+
+@SUBSTITUTES.rule("BitShift")
+def shift_uint16(b: Builder, node: Node) -> Replacement:
+    if node.output.dtype != np.uint16:
+        return None
+    x, amount = (b.cast(node.input(at), np.uint32) for at in range(2))
+    return b.cast(b.BitShift(x, b.Min(amount, 16), **node.attrs), np.uint16)
+
+
+@SUBSTITUTES.rule("Max", "Min")
+def extreme_by_comparing(b: Builder, node: Node) -> Replacement:
+    beats, inputs = b.Greater if node.op == "Max" else b.Less, [x for x in node.inputs if x is not None]
+    if not dtypes.is_integer(node.output.dtype):
+        return None
+    return functools.reduce(lambda x, y: b.Where(beats(x, y), x, y), inputs)

@@ -11,13 +11,14 @@ from graphferry.exporter.onnx.extensions import EXTENSION_OPS
 from graphferry.exporter.onnx.substitutes import SUBSTITUTES
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Node
-from graphferry.ir.passes.rewriter import Replacement
+from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.schemas import Schema
 from graphferry.ir.target import Target
+from graphferry.mappings.onnx_versions.before_13 import BEFORE_13
 from graphferry.mappings.onnx_versions.downgrades import DOWNGRADES
 from graphferry.mappings.onnx_versions.forms import form_at
 
-OLDEST_OPSET = 13
+OLDEST_OPSET = 11
 # Decomposed, these are many times slower, so they are rather computed in float32 than in float64.
 _COSTLY = frozenset({"Conv", "ConvTranspose", "DeformConv"})
 
@@ -38,6 +39,8 @@ class Profile:
 def target_of(opset: int, profile: Profile | None = None) -> Target:
     """All that `opset` allows, or what a runtime takes of that."""
 
+    downgrades = Rules.joined(BEFORE_13, DOWNGRADES) if opset < 13 else DOWNGRADES
+
     @functools.lru_cache(4096)
     def takes(op: str, schema: Schema, binding: Binding) -> bool:
         return is_allowed(binding) and (profile is None or profile.kernels(op, schema, binding))
@@ -48,7 +51,7 @@ def target_of(opset: int, profile: Profile | None = None) -> Target:
         return takes(node.op, form.schema, binding_of(node, form))
 
     def restate(b: Builder, node: Node) -> Replacement:
-        return (SUBSTITUTES if form_at(node, opset) else DOWNGRADES)(b, node)
+        return (SUBSTITUTES if form_at(node, opset) else downgrades)(b, node)
 
     plain = Target(f"opset {opset}", supports, (restate,))
     target = plain if profile is None else profile.narrow(plain)

@@ -12,8 +12,10 @@ from graphferry.ir.graph import Node
 from graphferry.ir.ops.nn.windows import output_sizes, windows_of
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.value import Value
+from graphferry.mappings.onnx_versions.float_bits import reinterpret
 
 DOWNGRADES = Rules("downgrade")
+DOWNGRADES.rule("BitCast")(reinterpret)
 
 
 @DOWNGRADES.rule("Shape")
@@ -23,6 +25,8 @@ def slice_of_shape(b: Builder, node: Node) -> Value:
 
 @DOWNGRADES.rule("Split")
 def uneven_split(b: Builder, node: Node) -> Replacement:
+    if node.optional_input(1) is not None:
+        return None
     x, axis, count = node.input(0), node.attrs["axis"], len(node.outputs)
     size = b.dim(x, axis)
     each = (size + (count - 1)) / count
@@ -39,7 +43,7 @@ def reshape_with_zeros(b: Builder, node: Node) -> Value:
     return b.Reshape(b.Slice(column, ones * 0, b.Where(b.Equal(shape, 0), 0, ones * END)), shape)
 
 
-@DOWNGRADES.rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd")
+@DOWNGRADES.rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 def reduce_with_fed_axes(b: Builder, node: Node) -> Value:
     return reduce_axis_by_axis(b, node, lambda x, axis: b.many(node.op, x, [axis])[0])
 
@@ -59,15 +63,15 @@ def reduce_axis_by_axis(b: Builder, node: Node, reduce: Callable[[Value, int], V
     for axis in range(0 if is_mean else x.rank):
         is_chosen = b.ReduceSum(b.cast(b.Equal(axes, axis), INT64), keepdims=0) > 0
         y = _reduced_if(b, is_chosen, y, functools.partial(reduce, y, axis))
-    return y if node.attrs["keepdims"] else b.reshape(y, _sizes_except(b, x, axes))
+    return y if node.attrs["keepdims"] else b.reshape(y, sizes_except(b, x, axes))
 
 
 def _reduced_if(b: Builder, is_chosen: Value, x: Value, reduce: Callable[[], Value]) -> Value:
     return b.if_(is_chosen, lambda: [reduce()], lambda: [x])[0]
 
 
-def _sizes_except(b: Builder, x: Value, axes: Value) -> Value:
-    is_kept = b.ScatterElements(np.ones(x.rank, bool), axes, b.full(b.Shape(axes), False, BOOL))
+def sizes_except(b: Builder, x: Value, axes: Value) -> Value:
+    is_kept = b.ScatterElements(b.full([b.rank(x)], True, BOOL), axes, b.full(b.Shape(axes), False, BOOL))
     return b.Compress(b.Shape(x), is_kept)
 
 
@@ -124,12 +128,6 @@ def bit_by_bit(b: Builder, node: Node) -> Value:
         return shared
     either = node.input(0) + node.input(1) - shared
     return either if node.op == "BitwiseOr" else either - shared
-
-
-@DOWNGRADES.rule("BitCast")
-def reinterpret_integers(b: Builder, node: Node) -> Replacement:
-    x, dtype = node.input(0), node.output.dtype
-    return b.cast(x, dtype) if x.dtype == dtype or (x.dtype.kind in "biu" and dtype.kind in "iu") else None
 
 
 @DOWNGRADES.rule("CumProd")

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.nn.windows import windows_of
 from graphferry.ir.registry import definition
@@ -82,13 +84,39 @@ def _before(opset: int, *ops: str) -> Callable[[Respelling], Respelling]:
 
 
 @_before(18, *REDUCTIONS)
-def axes_as_attribute(node: Node, form: Form) -> bool:
+@_before(13, "ReduceSum", "Split", "Squeeze", "Unsqueeze")
+def input_as_attribute(node: Node, form: Form) -> bool:
     given = node.optional_input(1)
-    axes = [] if given is None else given.ints()
+    numbers = [] if given is None else given.ints()
     del form.inputs[1:]
-    if axes:
-        form.attrs.update(axes=tuple(axes), noop_with_empty_axes=0)
-    return axes is not None
+    if numbers:
+        form.attrs["split" if node.op == "Split" else "axes"] = tuple(numbers)
+        form.attrs.pop("noop_with_empty_axes", None)
+    return bool(numbers) if node.op == "Unsqueeze" else numbers is not None
+
+
+@_before(13, "Hardmax", "LogSoftmax", "Softmax")
+def along_last_axis(node: Node, form: Form) -> bool:
+    """The old op spans all axes from `axis` on."""
+    axis, shape = node.attrs["axis"], node.input(0).maybe_shape
+    return axis == -1 or (shape is not None and all(size == 1 for size in shape[axis:][1:]))
+
+
+@_before(13, "DequantizeLinear", "QuantizeLinear")
+def one_scale(node: Node, form: Form) -> bool:
+    del form.attrs["axis"]
+    return node.input(1).maybe_shape == ()
+
+
+@_before(13, "Resize")
+def empty_for_absent(node: Node, form: Form) -> bool:
+    form.inputs[1:3] = [node.optional_input(at) or Builder().constant([], FLOAT32) for at in (1, 2)]
+    return True
+
+
+@_before(12, "Dropout")
+def without_mask(node: Node, form: Form) -> bool:
+    return len(node.outputs) == 1
 
 
 @_before(18, "Split")

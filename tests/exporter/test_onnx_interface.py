@@ -38,7 +38,7 @@ def test_a_dim_has_one_name():
     assert declared(graph.input) == {"x:0": ["x_dim0", "time"], "unused": ["unused_dim0", 2]}
     assert declared(graph.output) == {
         "same": ["time", "x_dim0"],
-        "double": ["x_dim0", "2*time"],
+        "double": ["x_dim0", "double_dim1"],
         "found": [2, "found_dim1"],
     }
 

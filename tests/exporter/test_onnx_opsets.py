@@ -34,9 +34,11 @@ def ops_in(model):
 @pytest.mark.parametrize(
     ("op", "inputs", "opset"),
     [
-        ("Relu", [normal(2)], 18),
-        ("Swish", [normal(2)], 18),
-        ("ReduceMax", [normal(2) > 0], 18),
+        ("Relu", [normal(2)], 13),
+        ("HardSwish", [normal(2)], 14),
+        ("LayerNormalization", [normal(2), normal(2)], 17),
+        ("Swish", [normal(2)], 13),
+        ("ReduceMax", [normal(2) > 0], 13),
         ("Equal", [WORDS, WORDS], 19),
         ("Gelu", [normal(2)], 20),
         ("StringConcat", [WORDS, WORDS], 20),
@@ -46,6 +48,7 @@ def ops_in(model):
 def test_default_opset(op, inputs, opset):
     model, account = rewritten(one_node(op, *inputs, opset=28)[0])
     assert (account.opset, model.opset_import[0].version, account.is_beyond_runtime) == (opset, opset, False)
+    assert account.remarks == [f"{op} raised the opset to {opset}, first at node 'y0' ({op})."] * (opset > 18)
 
 
 @pytest.mark.parametrize(
@@ -69,9 +72,9 @@ def test_refusal_names_the_op_and_its_opset(op, inputs, attrs, opset, message):
         rewritten(one_node(op, *inputs, opset=28, **attrs)[0], opset=opset)
 
 
-@pytest.mark.parametrize("opset", [0, 12, 30])
+@pytest.mark.parametrize("opset", [0, 10, 30])
 def test_opsets_that_cannot_be_written(opset):
-    with pytest.raises(BadArgument, match="from 13 to 29"):
+    with pytest.raises(BadArgument, match="from 11 to 29"):
         rewritten(one_node("Relu", normal(2))[0], opset=opset)
 
 
@@ -106,16 +109,63 @@ def test_float16_stays_narrow():
         case("CumProd", normal(2, 3, 4), np.array(-2), exclusive=1, reverse=1, opset=26),
         case("AveragePool", normal(1, 2, 7), kernel_shape=[2], dilations=[2], opset=19),
         case("MaxPool", normal(1, 1, 2, 5), kernel_shape=[1, 2], strides=[2, 2], ceil_mode=1, opset=22),
+        case("Split", normal(2, 7), np.array([3, 0, 4]), axis=-1, outputs=3),
+        case("Squeeze", normal(1, 2, 1, 3), np.array([-2, 0])),
+        case("Unsqueeze", normal(2, 3), np.array([-1, 1]), dynamic=1),
+        case("ReduceSum", normal(2, 3, 4), np.array([-1, 0]), keepdims=0),
+        case("Softmax", normal(2, 3, 4), axis=1),
+        case("ArgMax", integers(0, 2, 4, 5), axis=1, select_last_index=1),
+        case("GreaterOrEqual", np.float32([1, 2, np.nan, 3]), np.float32([1, 3, 0, 2])),
+        case("GatherND", normal(2, 3, 4, 5), integers(-3, 3, 2, 3, 6, 1).astype("q"), batch_dims=2, dynamic=2),
+        case("Resize", normal(1, 1, 2, 3), None, None, Fixed([1, 1, 4, 5]), mode="linear"),
+        case("DequantizeLinear", np.int8([[1, -2, 3]]), Fixed([0.5, 2, 3], "f"), Fixed([0, 1, 2], "b")),
         case("BitCast", integers(-9, 9, 5), to=12, opset=26),
         case("QuantizeLinear", normal(4), Fixed(0.1, "f"), output_dtype=3, opset=21),
         case("GridSample", normal(1, 2, 3, 3), normal(1, 2, 2, 2), mode="cubic", opset=20),
     ],
 )
-@pytest.mark.parametrize("opset", [13, 17])
+@pytest.mark.parametrize("opset", [11, 12, 13, 17])
 def test_older_opset_computes_the_same(source, feeds, opset):
     model, _ = rewritten(source, opset=opset)
     for got, want in zip(in_runtime(model, feeds), in_runtime(source, feeds), strict=True):
         assert_same(got, want, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_bits_of_floats_without_bit_cast(dtype):
+    info, integer = np.finfo(dtype), dtype.replace("f", "i")
+    powers = np.ldexp(1.0, np.arange(info.minexp - info.nmant, info.maxexp)).astype(dtype)
+    drawn = np.frombuffer(np.random.default_rng(0).bytes(40_000), dtype)
+    sizes = np.concatenate([powers, np.nextafter(powers, powers * 0), np.array([0, info.max, np.inf], dtype)])
+    x = np.concatenate([sizes, -sizes, drawn[~np.isnan(drawn)], np.array([np.nan], dtype)])
+    with Builder() as b:
+        b.output("bits", b.BitCast(b.input("x", dtype, [None]), to=np.dtype(integer)))
+        b.output("floats", b.BitCast(b.input("n", integer, [None]), to=np.dtype(dtype)))
+    model, account = written(b.graph, opset=18)
+    bits, floats = run_written(model, [x, x.view(integer)])
+    np.testing.assert_array_equal(bits, x.view(integer))
+    np.testing.assert_array_equal(floats[:-1].view(integer), x[:-1].view(integer))
+    assert np.isnan(floats[-1]) and "NaN" in account.notes[0]
+    assert written(b.graph)[1].opset == 26
+
+
+def test_keras_idioms_need_no_bit_cast():
+    import keras
+    import tensorflow as tf
+
+    def idioms(x, y):
+        halves = [keras.ops.cast(each, "float16") for each in (x, y)]
+        signs = [keras.ops.signbit(x), keras.ops.copysign(y, x)]
+        return [keras.ops.argmin(x), *signs, keras.ops.nextafter(y, x), keras.ops.nextafter(*halves)]
+
+    spec = tf.TensorSpec([None], tf.float32)
+    feeds = [np.float32([0, -0.0, 3, np.inf, 1e-3]), np.float32([1, 2, -3, 4, 5])]
+    model, account = rewritten(tf.function(idioms).get_concrete_function(spec, spec))
+    assert account.opset <= 18
+    for got, want in zip(run_written(model, feeds), idioms(*feeds), strict=True):
+        np.testing.assert_array_equal(got, want)
+    model, account = rewritten(tf.function(lambda x: keras.ops.argmax(x, -1)).get_concrete_function(spec))
+    assert (account.opset, account.notes, len(model.graph.node) < 10) == (13, [], True)
 
 
 @pytest.mark.parametrize(("op", "mean", "spread"), [("RandomUniform", 0.5, 12**-0.5), ("RandomNormal", 0, 1)])
