@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 from graphferry.exporter.onnx.extensions import EXTENSIONS
+from graphferry.exporter.onnx.hashing import speed_up_hashing
 from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks, unknown_ranks
 from graphferry.exporter.onnx.names import writable
 from graphferry.exporter.onnx.opsets import USUAL_OPSET, OpsetSearch
@@ -88,6 +89,7 @@ def lowered(source: Graph, writing: Writing) -> tuple[Graph, int]:
                 QUANTIZATION_PAIRS,
                 *[ATTENTION_FUSION] * ((opset or 0) >= _FIRST_WITH_ATTENTION),
             )
+            speed_up_hashing(graph)
         if writing.extensions:
             apply(graph, EXTENSIONS)
         return graph

@@ -81,16 +81,23 @@ def _farm(b: Builder, m: _Messages) -> Value:
         g, h = (y + m.from_end(32)) * factor, (_farm_pair(b, y, v, factor) + m.from_end(24)) * factor
         return [_rotated(b, e + f, 43) + _rotated(b, g, 30) + h, e + _rotated(b, f + first * _K2, 18) + g, factor]
 
-    head = first + _K2
-    ranges = {
-        64: up_to_64(),
-        32: opening(first * _K1),
-        16: [_rotated(b, last, 37) * factor + head, (_rotated(b, head, 25) + last) * factor, factor],
-        7: [m.size + b.BitwiseAnd(first, 2**32 - 1) * 8, b.BitwiseAnd(m.from_end(4), 2**32 - 1), factor],
-    }
-    chosen = b.if_(longest(b, m.lengths) > 64, lambda: _farm_long(b, m), lambda: ranges[64])
-    for most, words in ranges.items():
-        chosen = [b.Where(m.lengths <= most, new, old) for new, old in zip(words, chosen, strict=True)]
+    def unless_longer(most: int, short: list[Value], long: Callable[[], list[Value]]) -> list[Value]:
+        def by_row() -> list[Value]:
+            return [b.Where(m.lengths <= most, x, y) for x, y in zip(short, long(), strict=True)]
+
+        return b.if_(most_of_all > most, by_row, lambda: short)
+
+    def over_16() -> list[Value]:
+        return unless_longer(32, opening(first * _K1), lambda: unless_longer(64, up_to_64(), lambda: _farm_long(b, m)))
+
+    def over_7() -> list[Value]:
+        head = first + _K2
+        up_to_16 = [_rotated(b, last, 37) * factor + head, (_rotated(b, head, 25) + last) * factor, factor]
+        return unless_longer(16, up_to_16, over_16)
+
+    most_of_all = longest(b, m.lengths)
+    up_to_7 = [m.size + b.BitwiseAnd(first, 2**32 - 1) * 8, b.BitwiseAnd(m.from_end(4), 2**32 - 1), factor]
+    chosen = unless_longer(7, up_to_7, over_7)
     start, middle, end = (b.BitwiseAnd(word, 255) for word in (first, m.word(m.lengths / 2), m.from_end(1)))
     tiny = _mixed(b, b.BitwiseXor((start + middle * 256) * _K2, (m.size + end * 4) * _K0)) * _K2
     return b.Where(m.lengths > 3, _farm_pair(b, *chosen), b.Where(m.lengths > 0, tiny, _K2))

@@ -1,8 +1,10 @@
 """Between a vector of strings and rows of their bytes or characters, on which all else can be computed.
 
-ONNX has no op that looks inside a string. But Unique sorts strings by their bytes, so those can be searched for.
+ONNX has no op that looks inside a string. But a regular expression can test one bit of an ASCII character, and Unique
+sorts strings by their bytes, so all others can be searched for.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 
@@ -19,6 +21,7 @@ from graphferry.ir.ops.arrays.rows import (
     lengths_of,
     longest,
     places,
+    runs,
     splits_of,
     spread,
     starts_of,
@@ -29,9 +32,11 @@ from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
 
 SINGLE_BYTES = np.array([dtypes.decode(bytes([byte])) for byte in range(256)], STRING)
-_SEARCH_NOTE = (
-    "ONNX has no op that reads the bytes of a string, so the file finds them by sorting: exact, but slow for long "
-    "words, and it needs a runtime that lets strings hold any bytes, as ONNX Runtime does."
+_ASCII, _LONGEST_PLAIN = r"[\x00-\x7f]", 127
+_COST_NOTE = (
+    "ONNX has no op that reads the bytes of a string, so the file deduces them. That is exact, and costs ONNX Runtime "
+    "about 1 µs for each byte of each distinct word, or 15 µs if the word is not ASCII. Such words need a runtime "
+    "that lets strings hold any bytes, as ONNX Runtime does."
 )
 
 
@@ -66,6 +71,19 @@ def pieces_between_any(b: Builder, x: Value, delimiters: Iterable[str]) -> tuple
         x, finer = pieces(b, x, delimiter)
         splits = b.Gather(finer, splits)
     return x, splits
+
+
+def tokens_between_any(b: Builder, x: Value, delimiters: Iterable[str]) -> tuple[Value, Value]:
+    """Like `pieces_between_any`, less the empty pieces, which takes far fewer nodes."""
+    ordered, count = sorted(set(delimiters), key=lambda delimiter: (delimiter == " ", delimiter)), b.Size(x)
+    # A last word that no delimiter touches keeps the tensors from becoming empty.
+    last = next(letter for letter in map(chr, itertools.count(ord("a"))) if letter not in "".join(ordered))
+    x, rows = b.Concat(x, [last], axis=0), b.arange(count + 1)
+    for delimiter in ordered:
+        padded = b.StringSplit(x, delimiter=delimiter)
+        places_kept = b.NonZero(~b.Equal(padded, ""))
+        x, rows = b.GatherND(padded, b.Transpose(places_kept)), b.Gather(rows, b.Gather(places_kept, 0))
+    return b.narrow(x, 0, 0, -1), splits_of(b, tally(b, b.narrow(rows, 0, 0, -1), count))
 
 
 def to_bytes(b: Builder, x: Value) -> tuple[Value, Value]:
@@ -131,22 +149,54 @@ def string_bytes(x: Array) -> tuple[Array, Array]:
 
 
 @decomposition("StringBytes")
-def bytes_by_search(b: Builder, x: Value) -> list[Value]:
-    """The search takes a turn for each byte of the longest string, so it runs on distinct words."""
-    b.note(_SEARCH_NOTE)
+def bytes_of_words(b: Builder, x: Value) -> list[Value]:
+    """Each byte is dear, so each distinct word is read once."""
+    b.note(_COST_NOTE)
     words, word_splits = pieces(b, x, " ")
     words = b.StringConcat(b.Gather(["", " "], b.Min(places(b, word_splits).columns, 1)), words)
     distinct, _, which = b.many("Unique", words, outputs=3)
-    owners, data = _spell(b, distinct)
-    lengths = tally(b, owners, b.Size(distinct))
-    at = spread(b, b.Gather(lengths, which))
-    by_word = b.Gather(data, ascending(b, owners))
-    starts = b.Gather(splits_of(b, lengths), which)
-    return [b.Gather(by_word, b.Gather(starts, at.rows) + at.columns), b.Gather(at.splits, word_splits)]
+    data, splits = _read(b, distinct)
+    positions, ends = runs(b, b.Gather(splits, which), b.Gather(lengths_of(b, splits), which))
+    return [b.Gather(data, positions), b.Gather(ends, word_splits)]
 
 
-def _spell(b: Builder, words: Value) -> tuple[Value, Value]:
-    """The first byte of each word, then the second of each, and so on; before them, the word that each belongs to."""
+def _read(b: Builder, words: Value) -> list[Value]:
+    """Their bytes, and the splits."""
+    is_plain = b.RegexFullMatch(words, pattern=f"{_ASCII}{{0,{_LONGEST_PLAIN}}}")
+    plain = b.Where(is_plain, words, "")
+    at = spread(b, _bits(b, plain, _length_pattern))
+    data = _bits(b, b.StringConcat(b.Gather(SINGLE_BYTES[1:128], at.columns), b.Gather(plain, at.rows)), _byte_pattern)
+
+    def with_the_others() -> list[Value]:
+        found_owners, found = _search(b, words, others)
+        owners = b.vector([at.rows, found_owners])
+        return [b.Gather(b.vector([data, found]), ascending(b, owners)), splits_of(b, tally(b, owners, b.Size(words)))]
+
+    others = chosen(b, ~is_plain)
+    return b.if_(b.Size(others) > 0, with_the_others, lambda: [data, at.splits])
+
+
+def _bits(b: Builder, words: Value, pattern: Callable[[int], str]) -> Value:
+    """The number of 7 bits that are set where the word matches the pattern of that bit's value."""
+    values = [1 << bit for bit in range(7)]
+    return functools.reduce(b.Add, (b.cast(b.RegexFullMatch(words, pattern=pattern(x)), INT64) * x for x in values))
+
+
+def _length_pattern(bit: int) -> str:
+    return f"(?:{_ASCII}{{{2 * bit}}})*{_ASCII}{{{bit},{2 * bit - 1}}}"
+
+
+def _byte_pattern(bit: int) -> str:
+    """The first character tells how many bytes to skip, plus 1. The byte after those must have the bit."""
+    skip = rf"\x{_LONGEST_PLAIN:02x}"
+    for code in range(_LONGEST_PLAIN - 1, 0, -1):
+        skip = rf"(?:{skip}{_ASCII}|\x{code:02x})"
+    ranges = "".join(rf"\x{low:02x}-\x{low + bit - 1:02x}" for low in range(bit, 128, 2 * bit))
+    return f"{skip}[{ranges}]{_ASCII}*"
+
+
+def _search(b: Builder, words: Value, left: Value) -> tuple[Value, Value]:
+    """The first byte of each word at `left`, then the second of each, and so on; before them, the word of each."""
 
     def next_bytes(_turn: Value, _: Value, left: Value, known: Value, owners: Value, data: Value) -> list[Value]:
         wanted, count = b.Gather(words, left), b.Size(left)
@@ -162,6 +212,6 @@ def _spell(b: Builder, words: Value) -> tuple[Value, Value]:
         unfinished = kept(b, ~b.Equal(longer, wanted), left, longer)
         return [b.Size(unfinished[0]) > 0, *unfinished, b.vector([owners, left]), b.vector([data, found])]
 
-    left, nothing = chosen(b, ~b.Equal(words, "")), b.vector([])
-    state = b.loop(None, b.Size(left) > 0, [left, b.full(b.Shape(left), "", STRING), nothing, nothing], next_bytes)
+    nothing = b.vector([])
+    state = b.loop(None, b.constant(True), [left, b.full(b.Shape(left), "", STRING), nothing, nothing], next_bytes)
     return state[2], state[3]

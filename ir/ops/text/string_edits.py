@@ -14,7 +14,14 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT64, Array
 from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.ops.arrays.rows import chosen, kept, kept_splits, lengths_of, places, splits_of
-from graphferry.ir.ops.text.string_bytes import characters, each_string, on_vector, pieces, pieces_between_any
+from graphferry.ir.ops.text.string_bytes import (
+    characters,
+    each_string,
+    on_vector,
+    pieces,
+    pieces_between_any,
+    tokens_between_any,
+)
 from graphferry.ir.ops.text.strings import compile_pattern
 from graphferry.ir.registry import decomposition, infer, kernel
 from graphferry.ir.types import Type
@@ -147,6 +154,8 @@ def replace_in_standard_ops(b: Builder, x: Value, *, pattern: str, rewrite: str,
 
 
 def _replace_listed(b: Builder, x: Value, members: list[str], text: str, is_run: bool) -> Value:
+    if not text and members:
+        return b.JoinRows(*tokens_between_any(b, x, members), separator="")
     between, splits = pieces_between_any(b, x, members)
     if is_run and text:
         at = places(b, splits)

@@ -18,7 +18,14 @@ from graphferry.ir.ops.arrays.rows import (
     spread,
     tally,
 )
-from graphferry.ir.ops.text.string_bytes import SINGLE_BYTES, from_bytes, pieces, pieces_between_any, to_bytes
+from graphferry.ir.ops.text.string_bytes import (
+    SINGLE_BYTES,
+    from_bytes,
+    pieces,
+    pieces_between_any,
+    to_bytes,
+    tokens_between_any,
+)
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
@@ -58,8 +65,7 @@ def split(b: Builder, x: Value, sep: Value, *, maxsplit: int) -> list[Value]:
         return _sparse_tokens(b, *pieces(b, x, separator, maxsplit if maxsplit > 0 else None))
     if maxsplit > 0:
         return _sparse_tokens(b, *_first_words(b, x, maxsplit))
-    tokens, splits = pieces_between_any(b, x, _WHITESPACE)
-    return _sparse_tokens(b, tokens, splits, ~b.Equal(tokens, ""))
+    return _sparse_tokens(b, *tokens_between_any(b, x, _WHITESPACE))
 
 
 def _first_words(b: Builder, x: Value, count: int) -> tuple[Value, Value]:
