@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from graphferry.formats.files import OpenFile
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.runtime import Loader as Loader
 from graphferry.formats.summary import Summary
+from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.precision.arithmetic import Arithmetic
@@ -54,6 +55,7 @@ class Written(NamedTuple):
     is_beyond_runtime: bool = False  # it is valid, but asks for more than its runtime has
     written_for: str | None = None  # the runtime that the user named, as a `Session.runtime` of it would begin
     remarks: Sequence[str] = ()  # for whoever takes the file to other tools; unlike `notes`, they concern no result
+    retyped: Mapping[str, tuple[DType, DType]] = {}  # by input or output: its dtype in the source, and in the file
 
 
 class Deployment(NamedTuple):

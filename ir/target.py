@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Rewrite, Rules
+from graphferry.ir.registry import matches
+from graphferry.ir.traits import Trait
 
 Limit = Callable[[Node], bool]
 
@@ -43,15 +45,18 @@ class Limits:
     """Tests by op, each of which tells that a node is beyond a consumer."""
 
     def __init__(self) -> None:
+        self._limits: list[tuple[Sequence[str | Trait], Limit]] = []
         self._by_op: dict[str, list[Limit]] = {}
 
-    def on(self, *ops: str) -> Callable[[Limit], Limit]:
+    def on(self, *ops: str | Trait) -> Callable[[Limit], Limit]:
         def decorate(limit: Limit) -> Limit:
-            for op in ops:
-                self._by_op.setdefault(op, []).append(limit)
+            self._limits.append((ops, limit))
+            self._by_op.clear()
             return limit
 
         return decorate
 
     def admit(self, node: Node) -> bool:
-        return node.op not in self._by_op or not any(limit(node) for limit in self._by_op[node.op])
+        if (limits := self._by_op.get(node.op)) is None:
+            limits = self._by_op[node.op] = [limit for ops, limit in self._limits if matches(node.op, ops)]
+        return not limits or not any(limit(node) for limit in limits)

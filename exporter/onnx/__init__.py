@@ -7,7 +7,14 @@ import onnx
 
 from graphferry.exporter.onnx.extensions import EXTENSIONS
 from graphferry.exporter.onnx.hashing import speed_up_hashing
-from graphferry.exporter.onnx.interface import declare_interface, give_shapes, hide_ranks, unknown_ranks
+from graphferry.exporter.onnx.interface import (
+    declare_interface,
+    fit_ports,
+    give_shapes,
+    hide_ranks,
+    retyped_ports,
+    unknown_ranks,
+)
 from graphferry.exporter.onnx.names import writable
 from graphferry.exporter.onnx.opsets import USUAL_OPSET, OpsetSearch
 from graphferry.exporter.onnx.profiles import profile_of
@@ -30,6 +37,8 @@ _FIRST_WITH_ATTENTION, _FIRST_WITH_BIT_CAST = 23, 26
 
 
 def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
+    profile = profile_of(writing.runtime)
+    retyped = retyped_ports(graph, profile)
     graph, opset = lowered(graph, writing)
     remarks = [*_why_so_new(graph, opset, writing), *unknown_ranks(graph)]
     hide_ranks(graph)
@@ -49,11 +58,15 @@ def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
     model.ir_version = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
     give_shapes(model, writer.initializers)
     write_model(path, model, writer.initializers)
-    profile = profile_of(writing.runtime)
     is_beyond_runtime = writer.has_custom_nodes or opset not in profile.opsets
     written_for = writing.runtime and profile.title
     return Written(
-        graph.notes, opset=opset, is_beyond_runtime=is_beyond_runtime, written_for=written_for, remarks=remarks
+        graph.notes,
+        opset=opset,
+        is_beyond_runtime=is_beyond_runtime,
+        written_for=written_for,
+        remarks=remarks,
+        retyped=retyped,
     )
 
 
@@ -90,6 +103,7 @@ def lowered(source: Graph, writing: Writing) -> tuple[Graph, int]:
                 *[ATTENTION_FUSION] * ((opset or 0) >= _FIRST_WITH_ATTENTION),
             )
             speed_up_hashing(graph)
+        fit_ports(graph, profile)
         if writing.extensions:
             apply(graph, EXTENSIONS)
         return graph

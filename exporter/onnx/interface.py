@@ -7,12 +7,14 @@ from typing import Any
 import onnx
 
 from graphferry.exporter.onnx.names import DimNames, writable
+from graphferry.exporter.onnx.targets import Profile
 from graphferry.formats.onnx.tensors import tensor_proto
 from graphferry.formats.onnx.types import ANY_RANK, type_proto
 from graphferry.formats.onnx.writing import is_streamed
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT32
-from graphferry.ir.graph import Graph
+from graphferry.ir.dtypes import FLOAT32, DType
+from graphferry.ir.errors import Unsupported
+from graphferry.ir.graph import Graph, Node
 from graphferry.ir.passes.rewriter import recount_users
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import SequenceType, TensorType, Type, symbols_in
@@ -23,13 +25,50 @@ def is_unranked(type: Type) -> bool:
     return isinstance(type, TensorType) and type.shape is None
 
 
+def fit_ports(graph: Graph, profile: Profile) -> None:
+    """Give the inputs and outputs dtypes that the runtime can exchange."""
+    for value in (*graph.inputs, *graph.outputs):
+        if profile.has_only_tensors and not isinstance(value.type, TensorType):
+            cause = f"{profile.title} takes and gives only tensors, but {value.name!r} is {value.type}"
+            raise Unsupported(cause, remedy="Cut the model before it, with --inputs or --outputs.")
+        if profile.needs_ranks and is_unranked(value.type) and value in graph.inputs:
+            remedy = "Give it a shape: --shape NAME=DIMS, or shapes= in Python."
+            raise Unsupported(f"{profile.title} must know the rank of {value.name!r}", remedy=remedy)
+    if not (changes := retyped_ports(graph, profile)):
+        return
+    for name, (old, new) in changes.items():
+        graph.notes.append(f"{name!r} is {new} in the file, as {profile.title} cannot take or give {old}.")
+    recount_users(graph)
+    with Builder(graph) as b:
+        for value in (x for x in graph.inputs if x.name in changes):
+            (old, new), users = changes[str(value.name)], list(value.users)
+            value.type = TensorType(new, value.maybe_shape)
+            _hand_over(users, value, b.cast(value, old))
+        for at, output in enumerate(graph.outputs):
+            if output.name in changes:
+                output.type = TensorType(changes[str(output.name)][1], output.maybe_shape)
+                graph.sink.inputs[at] = b.cast(graph.results[at], output.dtype)
+
+
+def retyped_ports(graph: Graph, profile: Profile) -> dict[str, tuple[DType, DType]]:
+    tensors = (x for x in (*graph.inputs, *graph.outputs) if isinstance(x.type, TensorType))
+    return {str(x.name): (x.dtype, profile.ports[x.dtype]) for x in tensors if x.dtype in profile.ports}
+
+
+def _hand_over(users: Iterable[Node], old: Value, new: Value) -> None:
+    for user in users:
+        user.detach()
+        user.inputs = [new if x is old else x for x in user.inputs]
+        user.attach()
+
+
 def unknown_ranks(graph: Graph) -> list[str]:
     """A note on the inputs that are declared as scalars, though they are not."""
     if not (names := [str(value.name) for value in graph.inputs if is_unranked(value.type)]):
         return []
     return [
-        f"The rank of {', '.join(map(repr, names))} is unknown, which ONNX cannot say: ONNX Runtime takes any shape, but"
-        f" other tools read a scalar. Give the rank, as in --shape {names[0]}=batch,?,3."
+        f"The rank of {', '.join(map(repr, names))} is unknown, which ONNX cannot say: ONNX Runtime takes any shape, "
+        f"but other tools read a scalar. Give the rank, as in --shape {names[0]}=batch,?,3."
     ]
 
 
@@ -42,11 +81,7 @@ def hide_ranks(graph: Graph) -> None:
         # An input that is returned under its own name stays so; a copy of it has an Identity in between.
         users = [user for user in value.users if user is not graph.sink]
         with Builder(graph) as b:
-            hidden = _through_sequence(b, value)
-        for user in users:
-            user.detach()
-            user.inputs = [hidden if x is value else x for x in user.inputs]
-            user.attach()
+            _hand_over(users, value, _through_sequence(b, value))
     for index, result in enumerate(graph.results):
         if is_unranked(result.type) and result.producer is not None and len(result.users) > 1:
             with Builder(graph) as b:  # only the copy is declared, so the other users keep an unknown rank

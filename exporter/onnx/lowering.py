@@ -1,6 +1,7 @@
 """Rewrites a graph until an ONNX target takes it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Graph, Node
@@ -8,12 +9,12 @@ from graphferry.ir.passes import legalize
 from graphferry.ir.passes.duplicates import merge_duplicates
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.legalize import Blockers
-from graphferry.ir.passes.rewriter import apply
+from graphferry.ir.passes.rewriter import Rules, apply
 from graphferry.ir.target import Target
 from graphferry.ir.types import OptionalType
 
 
-def lower(graph: Graph, target: Target, *, tidies: bool) -> Blockers:
+def lower(graph: Graph, target: Target, repairs: Rules | None = None, *, tidies: bool) -> Blockers:
     nodes = list(graph.walk())  # walking a large graph takes long, and most need no change
     # What an ONNX source says as it stands keeps its speed, and the behaviour that its author saw.
     trusted = set(nodes) if "onnx" in graph.metadata else set()
@@ -27,6 +28,8 @@ def lower(graph: Graph, target: Target, *, tidies: bool) -> Blockers:
         legalize.lower(graph, target)
         apply(graph, FOLDING)
         merge_duplicates(graph)
+    if repairs is not None:
+        has_changed |= legalize.guard(graph, replace(target, guards=repairs), graph.walk() if has_changed else nodes)
     has_changed |= _separate_results(graph, graph.walk() if has_changed else nodes)
     return legalize.lower(graph, target) if has_changed else {}
 

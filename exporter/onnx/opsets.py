@@ -44,7 +44,8 @@ class OpsetSearch:
         opset, tried = pinned or self._preferred(graph), set()
         while True:
             tried.add(opset)
-            blockers = lower(graph, self.target(opset), tidies=tidies)
+            repairs = self._profile.repairs if opset in self._profile.opsets else None
+            blockers = lower(graph, self.target(opset), repairs, tidies=tidies)
             if not blockers:
                 return graph, pinned or self._lowest(graph, opset)
             untried = [] if pinned else self._able(blockers, [x for x in self._defaults if x not in tried])

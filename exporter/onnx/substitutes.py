@@ -120,3 +120,12 @@ def extreme_by_comparing(b: Builder, node: Node) -> Replacement:
     if not dtypes.is_integer(node.output.dtype):
         return None
     return functools.reduce(lambda x, y: b.Where(beats(x, y), x, y), inputs)
+
+
+@SUBSTITUTES.rule("ArgMax", "ArgMin")
+def place_of_extreme(b: Builder, node: Node) -> Replacement:
+    x = node.input(0)
+    if x.dtype not in (INT64, UINT64):
+        return None
+    extreme = b.many(node.op.replace("Arg", "Reduce"), x, [node.attrs["axis"]])[0]
+    return b.ArgMax(b.cast(b.Equal(x, extreme), FLOAT32), **node.attrs)

@@ -1,8 +1,8 @@
 """An opset as a `Target`, and what a runtime adds to that."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from graphferry.exporter.onnx.bindings import Binding, binding_of, is_allowed
 from graphferry.exporter.onnx.casting import cast_around
@@ -10,6 +10,7 @@ from graphferry.exporter.onnx.custom import is_custom
 from graphferry.exporter.onnx.extensions import EXTENSION_OPS
 from graphferry.exporter.onnx.substitutes import SUBSTITUTES
 from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import DType
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.schemas import Schema
@@ -25,7 +26,7 @@ _COSTLY = frozenset({"Conv", "ConvTranspose", "DeformConv"})
 Kernels = Callable[[str, Schema, Binding], bool]  # whether there is one for this version of an op, and these types
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     """What a runtime takes of ONNX."""
 
@@ -33,6 +34,10 @@ class Profile:
     opsets: range
     kernels: Kernels
     narrow: Callable[[Target], Target]  # by the limits of its kernels, with its own rewrites and guards
+    repairs: Rules  # guards that come last, and that even the nodes of an ONNX source get
+    ports: Mapping[DType, DType] = field(default_factory=dict)  # what stands for a dtype in inputs and outputs
+    has_only_tensors: bool = False  # as inputs and outputs
+    needs_ranks: bool = False
 
 
 @functools.cache

@@ -123,6 +123,7 @@ class Report:
     divergence: Divergence | None = None
     coverage: Coverage | None = None
     accuracy: Accuracy | None = None  # of a model in lower precision
+    opset: int | None = None  # of an ONNX file that was written
 
     @property
     def verified(self) -> bool:
@@ -142,8 +143,8 @@ class Report:
         name_width, type_width = (
             max((len(getattr(x, key)) for x in self.outputs), default=0) for key in ("name", "type")
         )
-        lines = [f"{self.source} -> {self.target}"]
         losses = {loss.name: str(loss) for loss in self.accuracy.outputs} if self.accuracy else {}
+        lines = [f"{self.source} -> {self.target}" + f" (opset {self.opset})" * bool(self.opset)]
         for output in self.outputs:
             error = "values not compared" if output.max_error is None else f"max error {output.max_error:.2g}"
             error = losses.get(output.name, error)

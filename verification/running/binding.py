@@ -7,6 +7,7 @@ import numpy as np
 
 from graphferry.executor.pairs import from_pairs, to_pairs
 from graphferry.ir import dtypes
+from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.passes.interface import OUT, InterfaceEdits
 from graphferry.verification.locating.counterparts import name_key
@@ -24,8 +25,12 @@ class BoundTarget:
         edits: InterfaceEdits,
         *,
         has_complex: bool,
+        retyped: Mapping[str, tuple[DType, DType]] = {},
     ) -> None:
-        """`inputs` and `outputs` are the target's own. Without `has_complex`, it takes and gives real pairs."""
+        """`inputs` and `outputs` are the target's own. Without `has_complex`, it takes and gives real pairs.
+
+        `retyped` has the source's dtype and the target's, for each of the target's names where they differ.
+        """
         self.runtime = runner.runtime
         self.notes: list[str] = []
         self.runner, self._edits = runner, edits
@@ -34,6 +39,8 @@ class BoundTarget:
         self.outputs = self._match("output", source.outputs, outputs)
         paired = () if has_complex else (*source.inputs, *source.outputs)
         self._pairs = {port.name for port in paired if port.is_complex}
+        names = self._inputs | self.outputs
+        self._retyped = {own: retyped[theirs] for own, theirs in names.items() if theirs in retyped}
 
     def _match(self, kind: str, ports: Sequence[Port], offered: Sequence[str]) -> dict[str, str]:
         """By name, even if respelt to suit a format; then, if that leaves exactly one on each side, those two."""
@@ -72,11 +79,15 @@ class BoundTarget:
             return feed
         perm = self._edits.permutation(name, feed.ndim)
         feed = feed if perm is None else np.ascontiguousarray(feed.transpose(perm))
+        feed = feed.astype(self._retyped[name][1]) if name in self._retyped else feed
         return to_pairs(feed) if name in self._pairs else feed
 
     def _inward(self, name: str, result: Any) -> Any:
         if not isinstance(result, np.ndarray):
             return result
+        if name in self._retyped:  # a result that the source's dtype cannot hold keeps its own, and so differs
+            back = result.astype(self._retyped[name][0])
+            result = back if np.array_equal(back.astype(result.dtype), result, equal_nan=True) else result
         if name in self._pairs and result.shape[-1:] == (2,) and result.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
             result = from_pairs(result)
         perm = self._edits.permutation(name, result.ndim) if result.ndim >= 3 else None

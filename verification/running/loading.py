@@ -114,8 +114,9 @@ class TargetSide:
         try:
             runner = self._native(target) or self._imported(target, cut if tensors else None)
             outputs = runner.outputs or list(map(_tensor_name, cut))  # a GraphDef lists none
+            has_complex, retyped = target.model.format.has_complex, target.written.retyped if target.written else {}
             bound = BoundTarget(
-                runner, runner.inputs, outputs, interface, edits, has_complex=target.model.format.has_complex
+                runner, runner.inputs, outputs, interface, edits, has_complex=has_complex, retyped=retyped
             )
         except Error as error:
             error.locate(file=target.label)

@@ -1,20 +1,24 @@
 """The releases of ONNX Runtime, on a CPU."""
 
 import functools
+from dataclasses import replace
 
 from graphferry.exporter.onnx.bindings import Binding, variables_of
-from graphferry.exporter.onnx.runtimes import kernels
+from graphferry.exporter.onnx.runtimes import kernels, old_faults
 from graphferry.exporter.onnx.runtimes.faults import GUARDS
 from graphferry.exporter.onnx.runtimes.int8_faults import INT8_GUARDS
 from graphferry.exporter.onnx.runtimes.limits import LIMITS
 from graphferry.exporter.onnx.runtimes.rewrites import REWRITES
 from graphferry.exporter.onnx.targets import OLDEST_OPSET, Profile
+from graphferry.ir.dtypes import BFLOAT16, FLOAT32
+from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Rules
 from graphferry.ir.schemas import Schema
 from graphferry.ir.target import Target
 
 # It has no kernel for these, but expands or fuses them well.
 _EXPANDED = frozenset({"GroupNormalization", "HardSwish", "Mish"})
+_WEB = 31  # the newest release on npm
 _HALF, _FLOAT = "tensor(float16)", "tensor(float)"
 
 
@@ -24,10 +28,20 @@ def onnx_runtime(minor: int | None = None) -> Profile:
     title = "ONNX Runtime" if minor is None else f"ONNX Runtime 1.{minor}"
     release = kernels.release(min(minor or kernels.NEWEST, kernels.NEWEST))
 
-    def narrow(opset: Target) -> Target:
-        return opset.narrowed(title, LIMITS.admit, rewrites=[REWRITES], guards=Rules.joined(GUARDS, INT8_GUARDS))
+    def admits(node: Node) -> bool:
+        return LIMITS.admit(node) and old_faults.admits(release.minor, node)
 
-    return Profile(title, range(OLDEST_OPSET, release.opset + 1), functools.partial(_has_kernel, release.minor), narrow)
+    def narrow(opset: Target) -> Target:
+        return opset.narrowed(title, admits, rewrites=[REWRITES], guards=Rules.joined(GUARDS, INT8_GUARDS))
+
+    opsets, has_kernel = range(OLDEST_OPSET, release.opset + 1), functools.partial(_has_kernel, release.minor)
+    return Profile(title, opsets, has_kernel, narrow, old_faults.repairs_for(release.minor))
+
+
+@functools.cache
+def onnx_runtime_web() -> Profile:
+    """Its WebAssembly build has the CPU's kernels. JavaScript has arrays of the usual dtypes, and no sequences."""
+    return replace(onnx_runtime(_WEB), title="ONNX Runtime Web", ports={BFLOAT16: FLOAT32}, has_only_tensors=True)
 
 
 def _has_kernel(minor: int, op: str, schema: Schema, binding: Binding) -> bool:
