@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 import importlib
+import json
 import pkgutil
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from graphferry.ir.errors import Unsupported
@@ -46,54 +48,61 @@ class Rule:
 
 
 class Table(Generic[T]):
-    """Entries by name, filled by the modules of `package` when the first is looked up.
+    """Entries by name, filled by the modules of `package`.
 
-    To start sooner, `get` imports the `rare` modules, whose names spaces separate, only if the others lack an entry.
+    To start sooner, `get` imports only the modules that the package's index lists for a name, where it has one.
+    scripts/generate_op_index.py writes those.
     """
 
-    def __init__(self, package: str, rare: str = "") -> None:
+    def __init__(self, package: str) -> None:
         self.entries: dict[str, T] = {}
-        self._package = package
-        self._rare = frozenset(rare.split())
-        self._common: dict[str, T] | None = None
+        self.package = package
+        self._whole: dict[str, T] = {}  # apart, as another thread may be halfway through registering an entry
         self._is_loaded = False
         self._lock = threading.RLock()
         self._amendments: list[Callable[[], object]] = []
 
+    @property
+    def index_path(self) -> Path:
+        return Path(importlib.import_module(self.package).__path__[0], "index.json")
+
     def amend(self, change: Callable[[], object]) -> None:
         """Make a plug-in's change once the built-in entries are there, so that they do not overwrite it."""
         with self._lock:
-            self._common = {}
+            self._whole.clear()
             change() if self._is_loaded else self._amendments.append(change)
 
     def get(self, name: str) -> T | None:
         if self._is_loaded:
             return self.entries.get(name)
-        if self._common is None:
-            self._import_modules(skipped=self._rare)
-            with self._lock:  # a copy, as another thread may be halfway through registering a rare op
-                self._common = {} if self._amendments else dict(self.entries)
-        return self._common.get(name) or self.loaded().get(name)
+        return self._whole.get(name) or self._load(name) or self.loaded().get(name)
 
     def loaded(self) -> dict[str, T]:
         if not self._is_loaded:
-            self._import_modules(skipped=())
+            load_installed()
             with self._lock:
+                _import_whole(self.package)
                 while self._amendments:
                     self._amendments.pop(0)()
                 self._is_loaded = True
         return self.entries
 
-    def _import_modules(self, skipped: Collection[str]) -> None:
+    @functools.cached_property
+    def _index(self) -> dict[str, list[str]]:
+        return json.loads(self.index_path.read_bytes()) if self.index_path.exists() else {}
+
+    def _load(self, name: str) -> T | None:
         load_installed()
         with self._lock:
-            _import_whole(self._package, {f"{self._package}.{name}" for name in skipped})
+            modules = [] if self._amendments else [module for module, names in self._index.items() if name in names]
+            for module in modules:
+                importlib.import_module(f"{self.package}.{module}")
+            return self._whole.setdefault(name, self.entries[name]) if modules and name in self.entries else None
 
 
-def _import_whole(name: str, skipped: Collection[str]) -> None:
+def _import_whole(name: str) -> None:
     for module in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", []), f"{name}."):
-        if module.name not in skipped:
-            _import_whole(module.name, skipped)
+        _import_whole(module.name)
 
 
 @dataclass
@@ -116,12 +125,7 @@ class Op:
         return schema_of(self.name)
 
 
-OPS: Table[Op] = Table(
-    "graphferry.ir.ops",
-    rare="images.decoding images.grids linalg.eigenvalues linalg.factorizations math.complex_numbers ml"
-    " nn.attention nn.beam_search nn.losses nn.optimizers quantized special.bessel special.gamma_functions"
-    " text.example_parsing text.number_formats text.string_codecs text.string_edits",
-)
+OPS: Table[Op] = Table("graphferry.ir.ops")
 
 
 def definition(name: str) -> Op:

@@ -1,6 +1,7 @@
 """IR to ONNX."""
 
 import importlib.metadata
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -20,16 +21,14 @@ from graphferry.exporter.onnx.opsets import USUAL_OPSET, OpsetSearch
 from graphferry.exporter.onnx.profiles import profile_of
 from graphferry.exporter.onnx.protos import GraphWriter
 from graphferry.formats.format import Written
-from graphferry.formats.lite.attachments import as_properties
 from graphferry.formats.onnx.writing import write_model
 from graphferry.formats.options import Writing
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.graph import Graph
-from graphferry.ir.passes.attention_fusion import ATTENTION_FUSION
 from graphferry.ir.passes.complex_values import lower_complex
 from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.passes.quantization_pairs import QUANTIZATION_PAIRS
-from graphferry.ir.passes.rewriter import apply
+from graphferry.ir.passes.rewriter import Rules, apply
 from graphferry.ir.target import Target
 from graphferry.mappings.onnx_versions.float_bits import SIGN_TESTS
 
@@ -50,6 +49,8 @@ def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
         **kept.get("model", {}),
     )
     if "lite" in graph.metadata and "onnx" not in graph.metadata:
+        from graphferry.formats.lite.attachments import as_properties
+
         onnx.helper.set_model_props(model, as_properties(graph.metadata["lite"]))
     writer = GraphWriter(graph, opset)
     writer.fill(model.graph, graph)
@@ -96,12 +97,7 @@ def lowered(source: Graph, writing: Writing) -> tuple[Graph, int]:
         graph = source.copy()
         lower_complex(graph)
         if writing.optimize:
-            optimize(
-                graph,
-                *[SIGN_TESTS] * ((opset or 0) < _FIRST_WITH_BIT_CAST),
-                QUANTIZATION_PAIRS,
-                *[ATTENTION_FUSION] * ((opset or 0) >= _FIRST_WITH_ATTENTION),
-            )
+            optimize(graph, *_rules_for(opset or USUAL_OPSET))
             speed_up_hashing(graph)
         fit_ports(graph, profile)
         if writing.extensions:
@@ -109,3 +105,13 @@ def lowered(source: Graph, writing: Writing) -> tuple[Graph, int]:
         return graph
 
     return search.lower(prepare, opset, tidies=writing.optimize)
+
+
+def _rules_for(opset: int) -> Iterator[Rules]:
+    yield QUANTIZATION_PAIRS
+    if opset < _FIRST_WITH_BIT_CAST:
+        yield SIGN_TESTS
+    if opset >= _FIRST_WITH_ATTENTION:
+        from graphferry.ir.passes.attention_fusion import ATTENTION_FUSION
+
+        yield ATTENTION_FUSION

@@ -1,10 +1,12 @@
 """Spares work in a model that hashes strings, which is dear in standard ops."""
 
+import functools
+
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.ops.arrays.rows import chosen
-from graphferry.ir.passes.rewriter import Replacement, Rules, apply
+from graphferry.ir.passes.rewriter import Replacement, Rules, apply, rewrite
 from graphferry.ir.value import Value
 
 _RULES = Rules("speed up hashed features")
@@ -14,16 +16,53 @@ _ELEMENTS_PER_TURN = 1000  # that ScatterElements adds in the time of one turn o
 def speed_up_hashing(graph: Graph) -> None:
     """The rules bring in control flow, which such a model has already."""
     if any(node.op == "HashBytes" for node in graph.walk()):
+        _hash_together(graph)
         apply(graph, _RULES)
+
+
+def _strings_of(node: Node) -> Value | None:
+    """Those that `node` hashes."""
+    reading = node.input(0).produced_by("StringBytes") if node.op == "HashBytes" else None
+    return reading.input(0) if reading is not None and node.input(1) is reading.outputs[1] else None
+
+
+def _hash(b: Builder, strings: Value, like: Node) -> Value:
+    return b.HashBytes(*b.many("StringBytes", strings, outputs=2), **like.attrs)
+
+
+def _hash_together(graph: Graph) -> None:
+    """A hash takes some 700 nodes, so the features that need no other hash share one."""
+    groups: dict[str, dict[Node, Value]] = {}
+    hashed: set[Node | None] = set()  # and all that follows from a hash
+    for node in graph.nodes:
+        if any(x is not None and x.producer in hashed for x in node.inputs):
+            hashed.add(node)
+        elif strings := _strings_of(node):
+            hashed.add(node)
+            groups.setdefault(repr(node.attrs), {})[node] = strings
+    parts = {node: (key, at) for key, group in groups.items() if len(group) > 1 for at, node in enumerate(group)}
+    shared: dict[str, Value] = {}
+
+    def take_part(b: Builder, node: Node) -> Replacement:
+        if node not in parts:
+            return None
+        key, at = parts[node]
+        if key not in shared:
+            shared[key] = _hash(b, b.Concat(*groups[key].values(), axis=0), node)
+        sizes = [b.Size(strings) for strings in list(groups[key].values())[: at + 1]]
+        end = functools.reduce(b.Add, sizes)
+        return b.narrow(shared[key], 0, end - sizes[-1], end)
+
+    if parts:
+        rewrite(graph, "hash features together", take_part)
 
 
 @_RULES.rule("HashBytes")
 def hash_distinct_strings(b: Builder, node: Node) -> Replacement:
-    reading = node.input(0).produced_by("StringBytes")
-    if reading is None or node.input(1) is not reading.outputs[1] or reading.input(0).produced_by("Unique"):
+    if (strings := _strings_of(node)) is None or strings.produced_by("Unique"):
         return None
-    distinct, _, which = b.many("Unique", reading.input(0), outputs=3)
-    return b.Gather(b.HashBytes(*b.many("StringBytes", distinct, outputs=2), **node.attrs), which)
+    distinct, _, which = b.many("Unique", strings, outputs=3)
+    return b.Gather(_hash(b, distinct, node), which)
 
 
 @_RULES.rule("ScatterElements")

@@ -12,9 +12,11 @@ from graphferry.ir.passes.legalize import Blockers
 from graphferry.ir.passes.rewriter import Rules, apply
 from graphferry.ir.target import Target
 from graphferry.ir.types import OptionalType
+from graphferry.ir.value import Value
 
 
 def lower(graph: Graph, target: Target, repairs: Rules | None = None, *, tidies: bool) -> Blockers:
+    target = _remembering(target)
     nodes = list(graph.walk())  # walking a large graph takes long, and most need no change
     # What an ONNX source says as it stands keeps its speed, and the behaviour that its author saw.
     trusted = set(nodes) if "onnx" in graph.metadata else set()
@@ -23,15 +25,31 @@ def lower(graph: Graph, target: Target, repairs: Rules | None = None, *, tidies:
         if blockers := legalize.lower(graph, target):
             return blockers
         nodes = list(graph.walk())
-    has_changed |= legalize.guard(graph, target, (node for node in nodes if node not in trusted))
+    is_guarded = legalize.guard(graph, target, (node for node in nodes if node not in trusted))
+    has_changed |= is_guarded
     if has_changed and tidies:
-        legalize.lower(graph, target)
+        if is_guarded:
+            legalize.lower(graph, target)
         apply(graph, FOLDING)
         merge_duplicates(graph)
     if repairs is not None:
         has_changed |= legalize.guard(graph, replace(target, guards=repairs), graph.walk() if has_changed else nodes)
     has_changed |= _separate_results(graph, graph.walk() if has_changed else nodes)
-    return legalize.lower(graph, target) if has_changed else {}
+    return legalize.lower(graph, target) if has_changed and not all(map(target.supports, graph.walk())) else {}
+
+
+def _remembering(target: Target) -> Target:
+    """Each pass asks about every node again."""
+    supported: dict[Node, list[Value | None]] = {}
+
+    def supports(node: Node) -> bool:
+        if supported.get(node) != node.inputs:
+            if not target.supports(node):
+                return False
+            supported[node] = list(node.inputs)
+        return True
+
+    return replace(target, supports=supports)
 
 
 def _match_optionals(nodes: Iterable[Node]) -> bool:

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping
 
 from graphferry.formats.tf.records import Function, NodeDef
 from graphferry.importer.tf.old_tensor_arrays import upgrade_tensor_arrays
-from graphferry.importer.tf.v1_conditions import Conditions
-from graphferry.importer.tf.v1_loops import Loops
 from graphferry.importer.tf.v1_regions import KINDS, Regions
 
 
@@ -16,6 +14,9 @@ def structure_control_flow(function: Function) -> Function:
     function = upgrade_tensor_arrays(function)
     if not any(node.op in KINDS for node in function.nodes.values()):
         return function
+    from graphferry.importer.tf.v1_conditions import Conditions
+    from graphferry.importer.tf.v1_loops import Loops
+
     regions = Regions(function)
     loops = Loops(regions)
     conditions = Conditions(regions)

@@ -9,7 +9,6 @@ from graphferry.ir.passes.duplicates import merge_duplicates
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.linear_fusions import LINEAR_FUSIONS
 from graphferry.ir.passes.normalization_fusions import NORMALIZATION_FUSIONS
-from graphferry.ir.passes.recurrent_loops import recover_recurrent_ops
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply
 from graphferry.ir.passes.selections import SELECTIONS
 from graphferry.ir.passes.shape_arithmetic import rebuild_shapes
@@ -46,6 +45,8 @@ def optimize(graph: Graph, *for_target: Rules) -> None:
     rebuild_shapes(graph)
     sink_transposes(graph)
     if "Loop" in ops:
+        from graphferry.ir.passes.recurrent_loops import recover_recurrent_ops
+
         recover_recurrent_ops(graph)
     apply(graph, *for_target, FOLDING, SIMPLIFY, SELECTIONS, LINEAR_FUSIONS, CONTROL_FLOW)
     merge_duplicates(graph)

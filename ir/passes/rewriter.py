@@ -50,7 +50,7 @@ class Rules:
 
     def _named(self, op: str) -> list[Rewrite]:
         if op not in self._by_op:
-            own = [function for keys, function in self._rules if matches(op, keys)]
+            own = [rule for keys, rule in self._rules if (op in keys if op == ANY_OP else matches(op, keys))]
             self._by_op[op] = own + [function for rules in self._parts for function in rules._for_op(op)]
         return self._by_op[op]
 

@@ -46,9 +46,7 @@ class LiteMapper:
         return [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
 
 
-LITE_MAPPERS: Table[LiteMapper] = Table(
-    "graphferry.mappings.from_lite", rare="control_flow detection lookups lstm mediapipe recurrent stablehlo"
-)
+LITE_MAPPERS: Table[LiteMapper] = Table("graphferry.mappings.from_lite")
 
 
 def from_lite(

@@ -33,13 +33,7 @@ class Mapper:
         return [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
 
 
-MAPPERS: Table[Mapper] = Table(
-    "graphferry.mappings.from_tf",
-    # Those of control flow are the dearest to import.
-    rare="control_flow images.colors images.patches math.diagonals math.linear_algebra math.signals nn.block_cells"
-    " nn.cudnn nn.fractional_pools nn.fused nn.gradients nn.losses nn.quantization nn.xla random sparse.arithmetic"
-    " sparse.counts sparse.entries text.parsing text.tokens",
-)
+MAPPERS: Table[Mapper] = Table("graphferry.mappings.from_tf")
 
 
 def from_tf(*ops: str, ignores: Collection[str] = (), limits: str = "", is_strict: bool = False) -> Callable[[F], F]:

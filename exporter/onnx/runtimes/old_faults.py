@@ -59,9 +59,9 @@ def _unless_empty(
 
 
 @_up_to(16, Trait.REDUCES)
-@_up_to(20, "ReduceMax")
+@_up_to(20, "ReduceMax", "ReduceMin")
 def reduction_of_nothing(b: Builder, node: Node) -> Replacement:
-    """It fails, so each empty axis that is reduced gets one neutral element."""
+    """It fails or gives 0, so each empty axis that is reduced gets one neutral element."""
     x, given, is_noop = node.input(0), _counted_from_start(b, node), node.attrs["noop_with_empty_axes"]
     axes = None if x.maybe_shape is None else reduced_axes(x, node.optional_input(1), is_noop)
     if not _may_be_empty(x, axes):

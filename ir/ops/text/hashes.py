@@ -30,6 +30,12 @@ def _mixed(b: Builder, x: Value) -> Value:
     return b.BitwiseXor(x, _right(b, x, 47))
 
 
+def _chosen(b: Builder, condition: Value, then: Sequence[Value], otherwise: Sequence[Value]) -> list[Value]:
+    """Runtimes have no Where for uint64, and arithmetic is faster anyway."""
+    mask = b.cast(condition, UINT64)
+    return [(x - y) * mask + y for x, y in zip(then, otherwise, strict=True)]
+
+
 class _Messages:
     """Rows of bytes. Every row takes every path of an algorithm, so a read may go astray, but never out of range."""
 
@@ -60,8 +66,7 @@ class _Messages:
         b = self.b
 
         def body(turn: Value, again: Value, *old: Value) -> list[Value]:
-            is_active = turn < turns
-            return [again, *(b.Where(is_active, new, was) for new, was in zip(step(turn, *old), old, strict=True))]
+            return [again, *_chosen(b, turn < turns, step(turn, *old), old)]
 
         start = [x if isinstance(x, Value) else b.full(b.Shape(turns), x, UINT64) for x in state]
         return b.loop(longest(b, turns), None, start, body)
@@ -82,10 +87,7 @@ def _farm(b: Builder, m: _Messages) -> Value:
         return [_rotated(b, e + f, 43) + _rotated(b, g, 30) + h, e + _rotated(b, f + first * _K2, 18) + g, factor]
 
     def unless_longer(most: int, short: list[Value], long: Callable[[], list[Value]]) -> list[Value]:
-        def by_row() -> list[Value]:
-            return [b.Where(m.lengths <= most, x, y) for x, y in zip(short, long(), strict=True)]
-
-        return b.if_(most_of_all > most, by_row, lambda: short)
+        return b.if_(most_of_all > most, lambda: _chosen(b, m.lengths > most, long(), short), lambda: short)
 
     def over_16() -> list[Value]:
         return unless_longer(32, opening(first * _K1), lambda: unless_longer(64, up_to_64(), lambda: _farm_long(b, m)))
@@ -115,21 +117,25 @@ def _farm_long(b: Builder, m: _Messages) -> list[Value]:
         q, r = _rotated(b, q + p + words[3], 21), p + words[1] + words[2]
         return [r + words[3], q + _rotated(b, r, 44) + p]
 
-    def block(offset: Value, factor: Value | int, weight: int, *state: Value) -> list[Value]:
-        (x, y, z, v0, v1, w0, w1), words = state, [m.word(offset + 8 * index) for index in range(8)]
+    def block(
+        turn: Value, x: Value, y: Value, z: Value, v0: Value, v1: Value, w0: Value, w1: Value, _: Value
+    ) -> list[Value]:
+        offset, is_last = b.Min(turn * 64, m.lengths - 64), b.cast(b.Equal(turn + 1, turns), UINT64)
+        words = [m.word(offset + 8 * index) for index in range(8)]
+        factor, weight = b.BitwiseAnd(z, 255) * 2 * is_last + _K1, is_last * 8 + 1
+        w0 += b.cast(b.Mod(m.lengths - 1, 64), UINT64) * is_last
+        v0 += w0 * is_last
+        w0 += v0 * is_last
         x = b.BitwiseXor(_rotated(b, x + y + v0 + words[1], 37) * factor, w1 * weight)
         y = _rotated(b, y + v1 + words[6], 42) * factor + v0 * weight + words[5]
         z = _rotated(b, z + w0, 33) * factor
-        return [z, y, x, *seeded(words[:4], v1 * factor, x + w0), *seeded(words[4:], z + w1, y + words[2])]
+        return [z, y, x, *seeded(words[:4], v1 * factor, x + w0), *seeded(words[4:], z + w1, y + words[2]), factor]
 
     y_seed = (81 * _K1 + 113) & _ALL_BITS
     z_seed = (y_seed * _K2 + 113) & _ALL_BITS
     start: list[Value | int] = [m.word(0) + (81 * _K2 & _ALL_BITS), y_seed, (z_seed ^ z_seed >> 47) * _K2 & _ALL_BITS]
-    turns = (m.lengths - 1) / 64
-    x, y, z, v0, v1, w0, w1 = m.absorb(turns, [*start, 0, 0, 0, 0], lambda turn, *old: block(turn * 64, _K1, 1, *old))
-    factor = b.BitwiseAnd(z, 255) * 2 + _K1
-    w0 += b.cast(b.Mod(m.lengths - 1, 64), UINT64)
-    x, y, z, v0, v1, w0, w1 = block(m.lengths - 64, factor, 9, x, y, z, v0 + w0, v1, v0 + w0 * 2, w1)
+    turns = (m.lengths + 63) / 64
+    x, y, z, v0, v1, w0, w1, factor = m.absorb(turns, [*start, 0, 0, 0, 0, 0], block)
     return [_farm_pair(b, v0, w0, factor) + _mixed(b, y) * _K0 + z, _farm_pair(b, v1, w1, factor) + x, factor]
 
 
