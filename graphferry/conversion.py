@@ -108,6 +108,8 @@ def convert(
             result = _checked(result, graph, reading, staged, verifier, settings)
         if step is not None:
             staged, result = step.lower(edited, staged if step.is_measured else None, staging.path, result)
+        assert staged.written is not None
+        result = replace(result, opset=staged.written.opset, notes=[*result.notes, *staged.written.remarks])
         if page is not None:
             page.compose(result, graph, staged, None if verifier is None else verifier.evidence)
         is_refused = result.verdict == "differs" or (strict and not result.verified)

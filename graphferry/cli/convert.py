@@ -21,7 +21,7 @@ from graphferry.progress import progress_bar
 @click.option("--keep-unknown", metavar="DOMAIN", help="Pass unsupported ops through as custom nodes, unchecked.")
 @editing
 @deploying
-@click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 18 up that suits the model]")
+@click.option("--opset", type=int, help="The ONNX opset.  [default: the lowest from 13 up that costs nothing]")
 @click.option("--optimize/--no-optimize", default=True, help="Simplify the graph.  [default: on]")
 @click.option("--extensions", is_flag=True, help="Use onnxruntime-extensions to replace regular expressions.")
 @lowering

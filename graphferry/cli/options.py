@@ -106,7 +106,7 @@ def editing(function: F) -> F:
 
 
 def deploying(function: F) -> F:
-    help = "The runtime that is to load the model: onnxruntime-1.N, from 1.16.  [default: the newest]"
+    help = "The runtime that is to load the model: onnxruntime-1.N (from 1.16), onnxruntime-web or tensorrt."
     return click.option("--runtime", metavar="NAME", help=help)(function)
 
 

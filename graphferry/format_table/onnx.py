@@ -15,6 +15,8 @@ from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
 
+_WEB = "onnxruntime-web"
+
 
 class Onnx(Format):
     name = excerpt_format = "ONNX"
@@ -30,6 +32,8 @@ class Onnx(Format):
             r"onnxruntime-1\.(1[6-9]|[2-9][0-9])(\.[0-9]+)?",
             to_prove="To check it there, give --target-python an interpreter that has that release.",
         ),
+        Deployment(_WEB, runner=_WEB, to_prove=f"To check it there, install Node, and run `npm install {_WEB}`."),
+        Deployment("tensorrt", to_prove="It follows the table of TensorRT's parser; check it with trtexec on a GPU."),
     )
     usual_target = "SavedModel"
     has_complex = False
@@ -84,7 +88,9 @@ class Onnx(Format):
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
     ) -> Loader:
         from graphferry.executor.devices import CPU
+        from graphferry.executor.node import find_package
         from graphferry.executor.openvino_session import OpenVinoSession
+        from graphferry.executor.web_session import WebSession
         from graphferry.formats.runtime import Probe
         from graphferry.verification.running.onnx_probe import cut_loader, onnx_loader
 
@@ -94,6 +100,8 @@ class Onnx(Format):
             return cut_loader(model, fed, [str(x.name) for x in graph.outputs], device)
         if runtime == "openvino":
             return Loader(partial(OpenVinoSession, model, device), Probe)
+        if runtime == _WEB and source.path and (package := find_package(_WEB)):
+            return Loader(partial(WebSession, source.path, package))
         return onnx_loader(model, device)
 
 

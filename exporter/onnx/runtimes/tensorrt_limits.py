@@ -158,8 +158,10 @@ def in_float32(b: Builder, node: Node) -> Replacement:
 def past_missing_dtypes(b: Builder, node: Node) -> Replacement:
     """Casts around ops leave pairs of casts through such a dtype. Each pair becomes arithmetic, or nothing."""
     x, dtype = node.input(0), node.output.dtype
-    if (known := x.constant()) is not None:
-        return b.constant(known.astype(dtype)) if dtypes.STRING not in (x.dtype, dtype) else None
+    if dtypes.STRING in (x.dtype, dtype):
+        return None
+    if dtype != UINT8 and (known := b.cast(x, dtype).constant()) is not None:
+        return b.constant(known)
     if (before := x.produced_by("Cast")) and x.dtype == FLOAT64:
         b.note(_FLOAT32_NOTE)
         return b.cast(b.cast(before.input(0), FLOAT32) if dtype != before.input(0).dtype else before.input(0), dtype)
