@@ -13,6 +13,7 @@ TABLE_INITIALIZER = re.compile("InitializeTable|LookupTableImport")
 TEXT_FILE_READERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+XLA_MODULE = "XlaCallModule"
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that TensorFlow reserves for "not shared"
 _WRITER = re.compile(

@@ -9,7 +9,7 @@ from graphferry.formats.paths import file_inside
 from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.records import Function, NodeDef, Ref, parse_ref
 from graphferry.importer.tf.boundary import top_level
-from graphferry.importer.tf.effects import TEXT_FILE_READERS, resource_key, source_of
+from graphferry.importer.tf.effects import TEXT_FILE_READERS, XLA_MODULE, resource_key, source_of
 from graphferry.importer.tf.endpoints import infer_outputs
 from graphferry.importer.tf.model import Model
 from graphferry.importer.tf.ordering import ancestors
@@ -20,7 +20,7 @@ from graphferry.ir.errors import InvalidModel, Unsupported
 
 _HAZARD = re.compile(
     r"File|PyFunc|Reader|Save|Restore|Checkpoint|^Load|Dataset|RecordInput|ImmutableConst|VocabRemapping|Dump"
-    r"|Summary(Db)?Writer|^Write.*Summary|Rpc|Remote|Send|Recv|Collective|^Abort|Xla(CallModule|CustomCall|HostCompute)"
+    r"|Summary(Db)?Writer|^Write.*Summary|Rpc|Remote|Send|Recv|Collective|^Abort|Xla(CustomCall|HostCompute)"
     r"|^Debug(Identity|NanCount|NumericSummary)|FixedUnigramCandidateSampler|Skipgram|DeserializeIterator|InFdo$"
     r"|SymbolicGradient|WorkerHeartbeat"
 )
@@ -89,6 +89,10 @@ def _reach(graph: GraphDef, nodes: Iterable[NodeDef]) -> Iterator[NodeDef]:
 
 
 def _is_hazard(node: NodeDef) -> bool:
+    if node.op == XLA_MODULE:
+        from graphferry.importer.stablehlo import is_self_contained
+
+        return not is_self_contained(node.attrs["module"])
     if node.op == "PrintV2":
         return str(node.attrs["output_stream"]).startswith("file:")
     if node.op in ("DecodeProtoV2", "EncodeProto"):

@@ -110,12 +110,12 @@ def unify_dims(graph: Graph, specs: dict[str, Spec], shapes: Shapes) -> dict[str
     leader = {name: name for name in names}
     if len(leader) < 2:
         return specs
-    for node in graph.nodes:
-        for pair in _equal_dims(node):
-            found = {leader[dim.text] for dim in pair if isinstance(dim, Sym) and dim.text in leader}
-            if len(found) == 2 and not found <= set(chosen):
-                first = min(found, key=names.index)
-                leader = {name: first if current in found else current for name, current in leader.items()}
+    asserted = graph.metadata.get("equal_dims", ())
+    for pair in (*asserted, *(pair for node in graph.nodes for pair in _equal_dims(node))):
+        found = {leader[dim.text] for dim in pair if isinstance(dim, Sym) and dim.text in leader}
+        if len(found) == 2 and not found <= set(chosen):
+            first = min(found, key=names.index)
+            leader = {name: first if current in found else current for name, current in leader.items()}
     return {
         name: (dtype, shape and [leader[dim] if isinstance(dim, str) else dim for dim in shape])
         for name, (dtype, shape) in specs.items()

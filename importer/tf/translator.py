@@ -13,7 +13,7 @@ from graphferry.formats.tf.op_defs import OpDef
 from graphferry.formats.tf.records import ARGUMENT, Attrs, Function, NodeDef, Ref, tensor_name
 from graphferry.importer.tf.carried_state import map_with_state
 from graphferry.importer.tf.custom import keep_node
-from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES, TEXT_FILE_READERS
+from graphferry.importer.tf.effects import BRANCHES, LOOPS, SHARED_HANDLES, TEXT_FILE_READERS, XLA_MODULE
 from graphferry.importer.tf.program import MOST_INLINED_NODES, UNUSED, Program
 from graphferry.importer.tf.unsupported import is_unmapped
 from graphferry.ir.builder import Builder
@@ -97,8 +97,12 @@ class TfTranslator:
             raise Unsupported(f"the op {op} is not supported") if op != ARGUMENT else InvalidModel("nothing feeds it")
         attrs = node.attrs
         definition = self.program.graph.op_def(op)
-        if definition is None or "func" in definition.attr_types.values() or op in BRANCHES:
+        if definition is None or not {"func", "list(func)"}.isdisjoint(definition.attr_types.values()):
             attrs = {key: self._callable(node, key, value, prefix) for key, value in attrs.items()}
+        if op == XLA_MODULE:
+            from graphferry.importer.stablehlo import ModuleTranslator
+
+            attrs["module"] = ModuleTranslator(self.b, attrs["module"], prefix + node.name)
         if op in LOOPS:
             attrs["unchanged"] = self.program.schedule(node.attrs["body"]).unchanged()
         if op in LOOPS or op in BRANCHES:

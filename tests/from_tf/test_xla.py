@@ -1,5 +1,8 @@
 """The XLA ops that stand in ordinary graphs."""
 
+import jax.numpy as jnp
+from jax.experimental import jax2tf
+
 from harness.differential import case
 from harness.draw import FLOATS, INDICES
 
@@ -32,3 +35,11 @@ def test_hints(draw):
 def test_einsum(draw):
     rows, inner, columns = draw.shape(3, empty=False)
     return draw.call(draw.tensor([rows, inner]), draw.tensor([columns, inner]), equation="ab,cb->ca")
+
+
+@case("XlaCallModule")
+def test_module(draw):
+    """tests/from_stablehlo has a case for each op inside."""
+    x = draw.tensor(draw.shape((1, 3), empty=False))
+    shapes = [", ".join(f"d{axis}" if size is None else str(size) for axis, size in enumerate(x.shape))]
+    return jax2tf.convert(lambda x: jnp.tanh(x).sum(-1), polymorphic_shapes=shapes, with_gradient=False)(x)

@@ -1,11 +1,25 @@
-"""The XLA ops that Keras and hand-written models use outside a compiled module."""
+"""The call of a StableHLO module, and the XLA ops that Keras and hand-written models use outside one."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.registry import from_tf
+
+
+@from_tf(
+    "XlaCallModule",
+    ignores=["disabled_checks", "has_token_input_output", "use_shardy_partitioner"],
+    limits="needs the jax extra; of several platforms, the CPU's code is taken",
+)
+def call_module(
+    b: Builder, inputs: list[Value], *, module: Callable[..., list[Value]], platforms: Sequence[str], function_list: Any
+) -> list[Value]:
+    """The importer has made `module` callable. Code for several platforms is told first which one it runs on."""
+    chosen = platforms.index("CPU") if "CPU" in platforms else 0
+    return module(inputs, chosen if len(platforms) > 1 else None, function_list)
 
 
 def _clamped(b: Builder, x: Value, starts: Value, sizes: Value) -> Value:
