@@ -35,7 +35,6 @@ _SIGNATURES = [
     (_TEXT + rb"(?:<\?xml[^>]*>\s*)?<net\b", "an OpenVINO model", _ORIGINAL),
     (_TEXT + rb"<\?xml", "an XML document, perhaps a server's error page", DOWNLOAD_AGAIN),
     (_TEXT + rb"(?:<\s*)?ir_version\s*:", "an ONNX model as text", "Save it in binary form with onnx.save."),
-    (_TEXT + rb"\{.*(?:modelTopology|weightsManifest)", "a TensorFlow.js model", _ORIGINAL),
     (_TEXT + rb"[{\[]\s*[\"{]", "a JSON document", "Give the model's own file."),
 ]
 

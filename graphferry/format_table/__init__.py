@@ -6,12 +6,13 @@ from graphferry.format_table.keras import FUNCTION, KERAS
 from graphferry.format_table.lite import LITE
 from graphferry.format_table.onnx import ONNX
 from graphferry.format_table.tensorflow import GRAPH_DEF, META_GRAPH, SAVED_MODEL
+from graphferry.format_table.tfjs import TFJS
 from graphferry.formats.format import Deployment, Format
 from graphferry.formats.paths import suffix_of
 from graphferry.ir.errors import BadArgument
 
 # A file or folder belongs to the first that recognises it.
-_ROWS = (ONNX, SAVED_MODEL, GRAPH_DEF, KERAS, META_GRAPH, LITE, FUNCTION)
+_ROWS = (ONNX, SAVED_MODEL, GRAPH_DEF, KERAS, META_GRAPH, LITE, TFJS, FUNCTION)
 FORMATS: dict[str, Format] = {format.name: format for format in _ROWS}
 WRITTEN: dict[str, Format] = {format.suffix: format for format in _ROWS if format.suffix is not None}
 

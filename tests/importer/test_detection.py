@@ -46,7 +46,6 @@ NOT_MODELS = {
     "UTF-16": TEXT.encode("utf-16"),
     "TensorBoard": bytes(12) + b"\x09" + bytes(8) + b"\x1a\x0dbrain.Event:2",
     "GGUF": b"GGUF\3\0\0\0",
-    "TensorFlow.js": b'{"format": "graph-model", "modelTopology": {}}',
     "NumPy archive": zipped("x.npy"),
     "not a model": bytes(5000),
     "graphferry reads ONNX": b"Some notes on the model.\n",

@@ -1,0 +1,1 @@
+"""TensorFlow.js models: a JSON file, and the shards of weights that it names."""

@@ -1,0 +1,1 @@
+"""TensorFlow.js models become SavedModels, which the importer of those then reads."""
