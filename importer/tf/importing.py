@@ -1,6 +1,6 @@
 """Import one signature, or one cut, of a TensorFlow model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from graphferry.formats.options import Reading, Shapes
@@ -66,7 +66,8 @@ class _Import:
             return None
         return found if isinstance(found, TensorType) else None
 
-    def _build(self, boundary: Boundary, specs: dict[str, Spec]) -> Graph:
+    def _build(self, boundary: Boundary, specs: dict[str, Spec], steady: Collection[str] = ()) -> Graph:
+        """`steady` are the handles of the resources that are only ever given back what they hold."""
         with Builder() as b:
             translator = TfTranslator(b, self.program, ResourceStore(self.model, self.program), self.keep_unknown)
             values: Outputs = {}
@@ -74,8 +75,10 @@ class _Import:
                 value = b.input(feed.name, *specs[feed.name])
                 value.origin = tensor_name(feed.ref)
                 values.setdefault(feed.placeholder, [value])
-            state = open_state(translator, boundary.schedule)
+            state = open_state(translator, boundary.schedule, steady)
             translator.run(boundary.schedule.nodes.values(), values, wanted=boundary.schedule.results)
+            if unchanged := [x.handle for x, inputs in state.items() if x.content == tuple(inputs) and not steady]:
+                return self._build(boundary, specs, unchanged)  # Keras on JAX writes back every moving average
             for name, ref in zip(boundary.outputs, boundary.schedule.results, strict=True):
                 output = b.output(name, _result(name, values[ref[0]], ref[1]))
                 if self.signature:  # it may know sizes that inference cannot tell

@@ -1,5 +1,7 @@
 """Variables and tables that a call changes for the next one."""
 
+from collections.abc import Collection
+
 from graphferry.importer.tf.effects import resource_key
 from graphferry.importer.tf.program import Schedule
 from graphferry.importer.tf.translator import Outputs, TfTranslator
@@ -10,8 +12,8 @@ from graphferry.ir.value import Value
 from graphferry.mappings.from_tf.state.resources import Resource
 
 
-def open_state(translator: TfTranslator, schedule: Schedule) -> dict[Resource, list[Value]]:
-    """Make each resource that `schedule` changes start from inputs of the graph, and return those."""
+def open_state(translator: TfTranslator, schedule: Schedule, steady: Collection[str]) -> dict[Resource, list[Value]]:
+    """Make each resource that `schedule` changes, but for the `steady`, start from inputs, and return those."""
     b = translator.b
     resources: dict[Resource, str] = {}
     for handle in reversed(schedule.written):
@@ -22,6 +24,8 @@ def open_state(translator: TfTranslator, schedule: Schedule) -> dict[Resource, l
                 resources.setdefault(outputs[handle.name][0], handle.name)
     state = {}
     for resource, handle_name in resources.items():
+        if handle_name in steady:
+            continue
         resource.handle = handle_name
         parts = zip(resource.PARTS, resource.types(), strict=True)
         state[resource] = [b.typed_input(resource.name + part, type) for part, type in parts]

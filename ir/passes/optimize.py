@@ -9,6 +9,8 @@ from graphferry.ir.passes.duplicates import merge_duplicates
 from graphferry.ir.passes.folding import FOLDING
 from graphferry.ir.passes.linear_fusions import LINEAR_FUSIONS
 from graphferry.ir.passes.normalization_fusions import NORMALIZATION_FUSIONS
+from graphferry.ir.passes.piecewise_fusions import PIECEWISE_FUSIONS
+from graphferry.ir.passes.reduction_fusions import REDUCTION_FUSIONS
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply
 from graphferry.ir.passes.selections import SELECTIONS
 from graphferry.ir.passes.shape_arithmetic import rebuild_shapes
@@ -20,6 +22,8 @@ _KEPT_FOR_PATTERNS = ("BatchToSpace", "OnGrid", "SpaceToBatch")
 _UNMATCHED = Rules("open the ops that no pattern took")
 # Each set, and the ops without which it finds nothing.
 _FORMULAS = (
+    (REDUCTION_FUSIONS, ("AveragePool", "ReduceSum")),
+    (PIECEWISE_FUSIONS, ("Abs", "Exp", "Where")),
     (ACTIVATION_FUSIONS, ("Clip", "Erf", "Erfc", "HardSigmoid", "Tanh")),
     (NORMALIZATION_FUSIONS, ("LayerNormalization", "Sqrt")),
     (_UNMATCHED, _KEPT_FOR_PATTERNS),

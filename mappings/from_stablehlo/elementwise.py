@@ -8,8 +8,9 @@ import numpy as np
 from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT32, is_complex, is_float, is_integer
-from graphferry.ir.passes.matching import either_order, scalar_of
+from graphferry.ir.passes.matching import scalar_of
 from graphferry.ir.value import Value
+from graphferry.mappings.from_stablehlo.idioms import erfc_argument, rounds_size_down
 from graphferry.mappings.from_stablehlo.registry import Result, Takes, from_stablehlo
 from graphferry.mappings.from_stablehlo.turns import are_within
 from graphferry.mappings.from_tf.math.bits import next_after
@@ -142,27 +143,9 @@ def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     known = condition.constant()
     if known is not None and (known.all() or not known.any()):
         return x if known.all() else y
-    return y if _rounds_size_down(x, y, condition) else b.Where(condition, x, y)
-
-
-def _rounds_size_down(lowered: Value, quotient: Value, condition: Value) -> bool:
-    """Whether this is `n // k` of a size. JAX subtracts 1 if the signs differ and a remainder is left, so never."""
-    division, both = quotient.produced_by("Div"), condition.produced_by("And")
-    if division is None or both is None or lowered.symbolic is None:
-        return False
-    top, bottom = ((division.input(index).sizes() or [None])[0] for index in range(2))
-    if quotient.shape != () or top is None or not dims.is_nonnegative(top) or not isinstance(bottom, int) or bottom < 1:
-        return False
-
-    def unequal(test: Value) -> list[Value]:
-        equal = (negation := test.produced_by("Not")) and negation.input(0).produced_by("Equal")
-        return [equal.input(0), equal.input(1)] if equal else []
-
-    for signs, remainders in (map(unequal, pair) for pair in either_order(both)):
-        sign = signs[0].produced_by("Sign") if signs and remainders else None
-        if sign and sign.input(0).sizes() == [top] and signs[1].ints() == [1]:
-            return [x.sizes() for x in remainders] == [[top % bottom], [0]]
-    return False
+    if argument := erfc_argument(condition, x, y):
+        return b.Erfc(argument)
+    return y if rounds_size_down(x, y, condition) else b.Where(condition, x, y)
 
 
 @from_stablehlo("convert", takes=Takes.ELEMENTS)

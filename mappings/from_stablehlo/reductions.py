@@ -50,7 +50,10 @@ def reduced(b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axes
     x, name = inputs[0], combiner(body, inputs[0].dtype)
     if name is None or (dtypes.is_complex(x.dtype) and name != "add"):
         return _pairwise(b, inputs, initials, axes, body)
-    y = b.emit(REDUCERS[name], [x, list(axes)], {"keepdims": 0})[0] if axes else x
+    if all(x.shape[axis] == 1 for axis in axes):
+        y = b.Squeeze(x, list(axes)) if axes else x
+    else:
+        y = b.emit(REDUCERS[name], [x, list(axes)], {"keepdims": 0})[0]
     return [y] if is_identity(initials[0], name) else body.mapped(initials[0], y)
 
 

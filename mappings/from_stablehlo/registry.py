@@ -45,7 +45,7 @@ class HloMapper(NamedTuple):
     limits: str
 
 
-HLO_MAPPERS: Table[HloMapper] = Table("graphferry.mappings.from_stablehlo", rare="lapack random_bits")
+HLO_MAPPERS: Table[HloMapper] = Table("graphferry.mappings.from_stablehlo")
 
 
 def short_name(op: str) -> str:

@@ -49,10 +49,12 @@ def window(b: Builder, x: Value, starts: Value, sizes: Value) -> Value:
             x = b.Unsqueeze(b.Gather(x, turn.value, axis=axis), [axis])
         elif size == 1 and turn is not None and start == turn.backwards and axis == 0 and x in turn.flipped:
             x = b.Unsqueeze(b.Gather(turn.flipped[x], turn.value), [0])
+        elif isinstance(size, int) and size > 0 and start is not None and start + size == x.shape[axis] != size:
+            x = b.narrow(x, axis, -size) if size > 1 else b.Unsqueeze(b.Gather(x, -1, axis=axis), [axis])
         elif size != x.shape[axis]:
             cut.append(axis)
     if not cut:
-        return x
+        return x if list(x.shape) == sizes.sizes() else b.reshape(x, sizes)
     first = b.Gather(starts, cut)
     return reshaped(b, b.Slice(x, first, first + b.Gather(sizes, cut), cut), sizes)
 

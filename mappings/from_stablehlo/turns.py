@@ -58,4 +58,7 @@ def are_within(b: Builder, x: Value, low: Value, high: Value) -> bool:
     if x.symbolic is None or any(each is None for each in elements):
         return False
     triples = np.broadcast(*elements)  # type: ignore[arg-type]
-    return all(is_nonnegative(b, size - least) and is_nonnegative(b, most - size) for size, least, most in triples)
+    return all(
+        size == most or (is_nonnegative(b, size - least) and is_nonnegative(b, most - size))
+        for size, least, most in triples
+    )

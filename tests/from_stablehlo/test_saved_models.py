@@ -90,3 +90,16 @@ def test_without_jaxlib_the_extra_is_named(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(Unsupported, match=r"graphferry\[jax\]"):
         graphferry.import_graph(proto)
+
+
+def test_a_variable_that_is_written_back_unchanged_is_no_state(tmp_path):
+    module = tf.Module()
+    module.mean = tf.Variable([1.0, 2.0, 3.0])
+
+    def serve(x):
+        y, mean = jax2tf.convert(lambda x, mean: (x - mean, mean), with_gradient=False)(x, module.mean)
+        module.mean.assign(mean)
+        return {"y": y}
+
+    graph = assert_matches_tensorflow(save(module, tmp_path, serving_default=(serve, spec("x", [4, 3]))), {"x": X})
+    assert graph.notes == []

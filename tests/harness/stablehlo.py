@@ -61,14 +61,14 @@ class Program(NamedTuple):
                 b.output(f"y{at}", y)
         return b.graph
 
-    def check(self, *, is_written=True, rtol=1e-4):
+    def check(self, *, is_written=True, rtol=1e-4, opset=None):
         """Gives the ops of the written model."""
         graph, arrays = self.graph(), [x.array for x in self.feeds]
         results = graphferry.run(graph, {x.name: array for x, array in zip(graph.inputs, arrays, strict=True)})
         self._compare("the executor", results.values(), rtol)
         if not is_written:
             return None
-        model, _ = written(graph)
+        model, _ = written(graph, opset=opset)
         self._compare("ONNX Runtime", run_written(model, arrays), rtol)
         return [node.op_type for node in model.graph.node]
 
