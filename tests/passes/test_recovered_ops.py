@@ -139,7 +139,7 @@ def test_keras_attention_is_one_op_where_the_opset_has_it(tmp_path):
     assert written(tmp_path, function, [None, None, 8], *samples)["Attention"] == 0
 
 
-@pytest.mark.parametrize(("heads", "axis", "fires"), [(2, 3, True), (1, 3, False), (2, 2, False)])
+@pytest.mark.parametrize(("heads", "axis", "fires"), [(2, 3, True), (1, 3, True), (2, 2, False)])
 def test_attention_by_matrix_products(tmp_path, heads, axis, fires):
     model = model_of(
         f"""(float[n, 2, t, 4] q, float[n, {heads}, t, 4] k, float[n, 1, 1, t] mask) => (float[n, 2, t, 4] y) {{
