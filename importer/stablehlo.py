@@ -141,7 +141,7 @@ class ModuleTranslator:
 
 @dataclass
 class InlinedRegion:
-    """A `registry.Region`."""
+    """A `registry.HloRegion`."""
 
     translator: ModuleTranslator
     name: str  # of the function that it is, or lies in

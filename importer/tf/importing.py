@@ -7,7 +7,7 @@ from graphferry.formats.options import Reading, Shapes
 from graphferry.formats.tf.records import tensor_name
 from graphferry.importer.tf.boundary import Boundary, Input, find_boundary
 from graphferry.importer.tf.input_types import Spec, input_specs, unify_dims
-from graphferry.importer.tf.lasting_state import drop_state, expose_state, open_state
+from graphferry.importer.tf.lasting_state import drop_state, expose_state, open_state, unchanged_state
 from graphferry.importer.tf.model import Model
 from graphferry.importer.tf.program import Program
 from graphferry.importer.tf.signatures import Signature, choose_signature, read_signature
@@ -77,7 +77,7 @@ class _Import:
                 values.setdefault(feed.placeholder, [value])
             state = open_state(translator, boundary.schedule, steady)
             translator.run(boundary.schedule.nodes.values(), values, wanted=boundary.schedule.results)
-            if unchanged := [x.handle for x, inputs in state.items() if x.content == tuple(inputs) and not steady]:
+            if unchanged := not steady and unchanged_state(state):
                 return self._build(boundary, specs, unchanged)  # Keras on JAX writes back every moving average
             for name, ref in zip(boundary.outputs, boundary.schedule.results, strict=True):
                 output = b.output(name, _result(name, values[ref[0]], ref[1]))

@@ -33,6 +33,17 @@ def open_state(translator: TfTranslator, schedule: Schedule, steady: Collection[
     return state
 
 
+def unchanged_state(state: dict[Resource, list[Value]]) -> list[str]:
+    """The handles of the resources that end as they began."""
+
+    def copied(x: Value) -> Value:
+        while node := x.produced_by("Identity", "PreventGradient", "StopGradient"):
+            x = node.input(0)
+        return x
+
+    return [resource.handle for resource, inputs in state.items() if list(map(copied, resource.read())) == inputs]
+
+
 def expose_state(b: Builder, state: dict[Resource, list[Value]]) -> None:
     graph = b.graph
     starts = {value for inputs in state.values() for value in inputs}

@@ -11,7 +11,7 @@ from graphferry.ir.graph import Body
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.from_stablehlo.broadcasts import Operand, spread
-from graphferry.mappings.from_stablehlo.registry import Region, Result, Takes, from_stablehlo
+from graphferry.mappings.from_stablehlo.registry import HloRegion, Result, Takes, from_stablehlo
 from graphferry.mappings.from_stablehlo.turns import RowWrite, Turn
 from graphferry.mappings.from_tf.control_flow.loop_counters import bounds_of, counters_of, giving
 
@@ -19,7 +19,7 @@ _HINTS = ("@Sharding", "@LayoutConstraint", "@annotate_device_placement", "@xla.
 
 
 @from_stablehlo("func.call", "composite", takes=Takes.BROADCASTS)
-def call(b: Builder, *arguments: Operand, regions: Sequence[Region]) -> list[Operand]:
+def call(b: Builder, *arguments: Operand, regions: Sequence[HloRegion]) -> list[Operand]:
     return regions[0](*arguments)
 
 
@@ -73,23 +73,23 @@ def assert_shape(b: Builder, holds: Value, *sizes: Value, error_message: str = "
     return []
 
 
-def _branch(b: Builder, region: Region) -> Callable[[], list[Value]]:
+def _branch(b: Builder, region: HloRegion) -> Callable[[], list[Value]]:
     return lambda: [spread(b, x) for x in region()]
 
 
 @from_stablehlo("if")
-def if_(b: Builder, condition: Value, *, regions: Sequence[Region]) -> list[Value]:
+def if_(b: Builder, condition: Value, *, regions: Sequence[HloRegion]) -> list[Value]:
     return b.if_(condition, _branch(b, regions[0]), _branch(b, regions[1]))
 
 
 @from_stablehlo("case")
-def case(b: Builder, index: Value, *, regions: Sequence[Region]) -> list[Value]:
+def case(b: Builder, index: Value, *, regions: Sequence[HloRegion]) -> list[Value]:
     """An index that is out of range picks the last branch."""
     cast = index.produced_by("Cast")
     if cast is not None and cast.input(0).dtype.kind == "b" and len(regions) == 2 and index.graph is b.graph:
         return if_(b, cast.input(0), regions=regions[::-1])
 
-    def bisect(options: Sequence[Region], first: int) -> list[Value]:
+    def bisect(options: Sequence[HloRegion], first: int) -> list[Value]:
         half = len(options) // 2
         if not half:
             return _branch(b, options[0])()
@@ -100,14 +100,14 @@ def case(b: Builder, index: Value, *, regions: Sequence[Region]) -> list[Value]:
 
 
 @from_stablehlo("while", takes=Takes.BROADCASTS)
-def while_(b: Builder, *operands: Operand, regions: Sequence[Region]) -> list[Operand]:
+def while_(b: Builder, *operands: Operand, regions: Sequence[HloRegion]) -> list[Operand]:
     return _While(b, operands, *regions).results()
 
 
 class _While:
     """The body is traced once to find the counter, and again to find what it reads and writes row by row."""
 
-    def __init__(self, b: Builder, operands: Sequence[Operand], test: Region, body: Region) -> None:
+    def __init__(self, b: Builder, operands: Sequence[Operand], test: HloRegion, body: HloRegion) -> None:
         self.b, self.operands, self.body = b, operands, body
         self.carried = [at for at, formula in enumerate(body.formulas()) if formula != f"x{at}"]
         self.initial = [spread(b, operands[at]) for at in self.carried]

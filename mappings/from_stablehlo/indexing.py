@@ -11,7 +11,7 @@ from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_stablehlo.broadcasts import along, arranged
 from graphferry.mappings.from_stablehlo.reductions import combiner
-from graphferry.mappings.from_stablehlo.registry import Region, Result, from_stablehlo
+from graphferry.mappings.from_stablehlo.registry import HloRegion, Result, from_stablehlo
 from graphferry.mappings.from_stablehlo.shapes import reshaped
 from graphferry.mappings.from_stablehlo.slices import clamped, window
 
@@ -113,7 +113,7 @@ def scatter(
     b: Builder,
     *operands: Value,
     scatter_dimension_numbers: Mapping[str, Any],
-    regions: Sequence[Region],
+    regions: Sequence[HloRegion],
     results: Sequence[Result],
 ) -> list[Value]:
     """The axes that windows move along are flattened into rows. As in XLA, a window that sticks out is skipped."""
@@ -159,7 +159,7 @@ def scatter(
 
 
 def scattered_rows(
-    b: Builder, tables: Sequence[Value], row: Value, is_inside: Value, updates: Sequence[Value], body: Region
+    b: Builder, tables: Sequence[Value], row: Value, is_inside: Value, updates: Sequence[Value], body: HloRegion
 ) -> list[Value]:
     """Updates that are not inside go to a spare row."""
     known = is_inside.constant()
@@ -171,7 +171,9 @@ def scattered_rows(
     return [b.narrow(y, 0, 0, height) for y in results]
 
 
-def _combined(b: Builder, tables: Sequence[Value], rows: Value, updates: Sequence[Value], body: Region) -> list[Value]:
+def _combined(
+    b: Builder, tables: Sequence[Value], rows: Value, updates: Sequence[Value], body: HloRegion
+) -> list[Value]:
     (table, *_), (update, *_), formulas = tables, updates, body.formulas()
     if formulas == [f"x{len(tables) + at}" for at in range(len(tables))]:
         return [b.ScatterND(each, rows, new) for each, new in zip(tables, updates, strict=True)]

@@ -12,13 +12,13 @@ from graphferry.ir.dtypes import BOOL, INT32, DType
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_stablehlo.broadcasts import Operand, arranged, compact, spread
-from graphferry.mappings.from_stablehlo.registry import Region, Result, Takes, from_stablehlo
+from graphferry.mappings.from_stablehlo.registry import HloRegion, Result, Takes, from_stablehlo
 
 REDUCERS = {"add": "ReduceSum", "multiply": "ReduceProd", "maximum": "ReduceMax", "minimum": "ReduceMin"}
 _ON_BOOLEANS = {"or": "maximum", "add": "maximum", "and": "minimum", "multiply": "minimum"}
 
 
-def combiner(body: Region, dtype: DType) -> str | None:
+def combiner(body: HloRegion, dtype: DType) -> str | None:
     """The key in REDUCERS of the one op that `body` is."""
     found = re.fullmatch(r"(\w+)\((?:x0,x1|x1,x0)\)", " ".join(body.formulas()))
     name = found and (_ON_BOOLEANS.get(found[1], found[1]) if dtype == BOOL else found[1])
@@ -35,7 +35,7 @@ def is_identity(initial: Value, name: str) -> bool:
 
 @from_stablehlo("reduce", takes=Takes.BROADCASTS)
 def reduce(
-    b: Builder, *operands: Operand, dimensions: Ints, regions: Sequence[Region], results: Sequence[Result]
+    b: Builder, *operands: Operand, dimensions: Ints, regions: Sequence[HloRegion], results: Sequence[Result]
 ) -> list[Value]:
     values = [b.cast(spread(b, x), each.dtype) for x, each in zip(operands, [*results, *results], strict=True)]
     inputs, initials = values[: len(results)], values[len(results) :]
@@ -46,7 +46,7 @@ def reduce(
     return reduced(b, inputs, initials, sorted(dimensions), regions[0])
 
 
-def reduced(b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axes: Ints, body: Region) -> list[Value]:
+def reduced(b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axes: Ints, body: HloRegion) -> list[Value]:
     x, name = inputs[0], combiner(body, inputs[0].dtype)
     if name is None or (dtypes.is_complex(x.dtype) and name != "add"):
         return _pairwise(b, inputs, initials, axes, body)
@@ -57,7 +57,9 @@ def reduced(b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axes
     return [y] if is_identity(initials[0], name) else body.mapped(initials[0], y)
 
 
-def _pairwise(b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axes: Ints, body: Region) -> list[Value]:
+def _pairwise(
+    b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axes: Ints, body: HloRegion
+) -> list[Value]:
     """Neighbours are combined until one is left, which keeps their order and takes few steps."""
     rank, sizes = inputs[0].rank, b.dims(inputs[0])
     kept = [axis for axis in range(rank) if axis not in axes]
@@ -99,7 +101,7 @@ def _counts_along(x: Operand, axis: int) -> bool:
 
 
 def _arg_extreme(
-    b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axis: int, body: Region
+    b: Builder, inputs: Sequence[Value], initials: Sequence[Value], axis: int, body: HloRegion
 ) -> list[Value] | None:
     """JAX's argmax and argmin: the first NaN wins, or else the first of the best."""
     x = inputs[0]
@@ -118,5 +120,5 @@ def _arg_extreme(
 
 
 @from_stablehlo("map")
-def map_elements(b: Builder, *inputs: Value, regions: Sequence[Region]) -> Value:
+def map_elements(b: Builder, *inputs: Value, regions: Sequence[HloRegion]) -> Value:
     return b.Expand(regions[0].mapped(*inputs)[0], b.Shape(inputs[0]))

@@ -27,7 +27,7 @@ class Result(Protocol):
     def shape(self) -> Sequence[Any]: ...  # ints, and None for a dynamic size
 
 
-class Region(Protocol):
+class HloRegion(Protocol):
     """A region of the op, or a function that it names. Calling it adds its ops to the builder's current graph."""
 
     def __call__(self, *arguments: Operand) -> list[Operand]: ...

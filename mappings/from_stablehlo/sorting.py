@@ -8,13 +8,13 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT32, INT64, is_complex, is_float
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.value import Value
-from graphferry.mappings.from_stablehlo.registry import Region, Result, from_stablehlo
+from graphferry.mappings.from_stablehlo.registry import HloRegion, Result, from_stablehlo
 
 _UNORDERED_NAN = "where NaN comes is left to the runtime"
 
 
 @from_stablehlo("sort", limits="a comparator other than JAX's own needs memory for each pair of elements")
-def sort(b: Builder, *inputs: Value, regions: Sequence[Region], dimension: int = -1) -> list[Value]:
+def sort(b: Builder, *inputs: Value, regions: Sequence[HloRegion], dimension: int = -1) -> list[Value]:
     """Always stable."""
     axis, formula = dimension % inputs[0].rank, regions[0].formulas()[0]
     count = next((n for n in range(1, len(inputs) + 1) if formula == _lexicographic(inputs[:n])), None)
@@ -51,7 +51,7 @@ def _ascending(b: Builder, x: Value, axis: int) -> Value:
     return b.many("TopK", x, b.Shape(x, start=axis, end=axis + 1), axis=axis, largest=0, outputs=2)[1]
 
 
-def _by_pairs(b: Builder, inputs: Sequence[Value], axis: int, less: Region) -> Value:
+def _by_pairs(b: Builder, inputs: Sequence[Value], axis: int, less: HloRegion) -> Value:
     """An element's place is the number of those that are less than it."""
     pairs = [b.Unsqueeze(x, [at]) for x in inputs for at in (axis, axis + 1)]
     shape = b.Max(b.Shape(pairs[0]), b.Shape(pairs[1]))
@@ -69,7 +69,7 @@ def top_k(b: Builder, x: Value, count: Value | None = None, *, k: int = 0, large
 
 @from_stablehlo("@ApproxTopK", "@stablehlo.dynamic_approx_top_k", limits=f"exact, as on a CPU; {_UNORDERED_NAN}")
 def approximate_top_k(
-    b: Builder, x: Value, payload: Value, *rest: Value, reduction_dim: int, regions: Sequence[Region], result: Result
+    b: Builder, x: Value, payload: Value, *rest: Value, reduction_dim: int, regions: Sequence[HloRegion], result: Result
 ) -> list[Value]:
     """After the two initial values may come k."""
     count = result.shape[reduction_dim]

@@ -14,7 +14,7 @@ from graphferry.ir.value import Value
 from graphferry.mappings.from_stablehlo.broadcasts import arranged
 from graphferry.mappings.from_stablehlo.indexing import scattered_rows
 from graphferry.mappings.from_stablehlo.reductions import combiner, is_identity, reduced
-from graphferry.mappings.from_stablehlo.registry import Region, Result, from_stablehlo
+from graphferry.mappings.from_stablehlo.registry import HloRegion, Result, from_stablehlo
 from graphferry.mappings.from_stablehlo.shapes import padded
 
 _MOST_POOLED_AXES = 3
@@ -60,7 +60,7 @@ class _Windows(NamedTuple):
 def reduce_window(
     b: Builder,
     *operands: Value,
-    regions: Sequence[Region],
+    regions: Sequence[HloRegion],
     results: Sequence[Result],
     window_dimensions: Ints,
     window_strides: Ints = (),
@@ -74,13 +74,13 @@ def reduce_window(
 
 @from_stablehlo("@stablehlo.dynamic_reduce_window")
 def dynamic_reduce_window(
-    b: Builder, *operands: Value, regions: Sequence[Region], results: Sequence[Result]
+    b: Builder, *operands: Value, regions: Sequence[HloRegion], results: Sequence[Result]
 ) -> list[Value]:
     return _reduced(b, operands[:-5], _Windows.of(b, operands[-5:-1], operands[-1]), regions[0], results)
 
 
 def _reduced(
-    b: Builder, operands: Sequence[Value], windows: _Windows, body: Region, results: Sequence[Result]
+    b: Builder, operands: Sequence[Value], windows: _Windows, body: HloRegion, results: Sequence[Result]
 ) -> list[Value]:
     operands = [b.cast(x, each.dtype) for x, each in zip(operands, [*results, *results], strict=True)]
     inputs, initials = operands[: len(results)], operands[len(results) :]
@@ -137,7 +137,7 @@ def select_and_scatter(
     source: Value,
     initial: Value,
     *,
-    regions: Sequence[Region],
+    regions: Sequence[HloRegion],
     window_dimensions: Ints,
     window_strides: Ints = (),
     padding: Tensor | None = None,
