@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from graphferry.exporter.onnx.exact_integers import power_by_squaring
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, UINT64
@@ -14,6 +13,7 @@ from graphferry.ir.ops.nn.windows import explicit_pads, pad_spatially, sizes_of,
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.types import SequenceType
 from graphferry.ir.value import Value
+from graphferry.mappings.lowerings.exact_integers import power_by_squaring
 from graphferry.mappings.onnx_versions.float_bits import reinterpret
 
 SUBSTITUTES = Rules("substitute")

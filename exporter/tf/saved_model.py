@@ -18,15 +18,13 @@ from graphferry.formats.tf.object_graph_writer import SIGNATURE, Endpoint, Objec
 from graphferry.formats.tf.records import NodeDef, Ref
 from graphferry.formats.tf.saved_model_writer import SAVER, write_saved_model
 from graphferry.ir.graph import Graph
-from graphferry.ir.target import Target
 from graphferry.mappings.to_tf.program import PARAMETER, TfFunction, TfNode, TfTensor
-from graphferry.mappings.to_tf.registry import TENSORFLOW
 
 _CALL = "StatefulPartitionedCall"
 
 
-def write_folder(graph: Graph, folder: Path, writing: Writing, target: Target = TENSORFLOW) -> Written:
-    translation = Translation(graph, writing, target)
+def write_folder(graph: Graph, folder: Path, writing: Writing) -> Written:
+    translation = Translation(graph, writing)
     inputs, outputs = translation.inputs, translation.outputs
     names, library = NodeNames(_CALL), Library()
     placeholders = [names.take(f"{SIGNATURE}_{spec.name}") for spec in inputs]

@@ -7,7 +7,6 @@ from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.passes.legalize import legalize
 from graphferry.ir.passes.optimize import optimize
-from graphferry.ir.target import Target
 from graphferry.ir.types import OptionalType, TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.to_tf.builder import TfBuilder
@@ -19,10 +18,10 @@ from graphferry.mappings.to_tf.registry import TENSORFLOW
 class Translation:
     """A model as the function `main`, whose parameters and results match `inputs` and `outputs`."""
 
-    def __init__(self, source: Graph, writing: Writing, target: Target = TENSORFLOW) -> None:
+    def __init__(self, source: Graph, writing: Writing) -> None:
         self.inputs = [spec_of(value, "input") for value in source.inputs]
         self.outputs = [spec_of(value, "output") for value in source.outputs]
-        graph = legalized(source.copy(), writing.optimize, target)
+        graph = legalized(source.copy(), writing.optimize)
         self.notes = graph.notes
         builder = TfBuilder(op_def)
         results = builder.translate(graph, [self._argument(builder, value) for value in graph.inputs])
@@ -39,22 +38,22 @@ class Translation:
         return builder.OptionalFromValue([builder.parameter(value.type.content)])
 
 
-def legalized(graph: Graph, optimizes: bool, target: Target) -> Graph:
+def legalized(graph: Graph, optimizes: bool) -> Graph:
     if optimizes:
         optimize(graph)
-    legalize(graph, target)
+    legalize(graph, TENSORFLOW)
     if optimizes:  # cancels the transposes around channels-last ops, and folds those of weights
         optimize(graph)
-        legalize(graph, target)
+        legalize(graph, TENSORFLOW)
     return graph
 
 
-def try_ops(graph: Graph, target: Target) -> None:
+def try_ops(graph: Graph) -> None:
     """Raises for ops alone."""
     if interface_faults(graph):
-        legalized(graph.copy(), True, target)
+        legalized(graph.copy(), True)
     else:
-        Translation(graph, Writing(), target)
+        Translation(graph, Writing())
 
 
 def interface_faults(graph: Graph) -> list[str]:

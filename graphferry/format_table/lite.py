@@ -50,20 +50,19 @@ class _LiteFormat(Format):
         return reading._replace(signature=choose_signature(_records(source), reading.signature))
 
     def write(self, graph: Graph, path: Path, writing: Writing) -> Written:
-        from graphferry.exporter.tf.lite import write_lite
+        from graphferry.exporter.lite import write_lite
 
         return write_lite(graph, path, writing)
 
     def dry_run(self, graph: Graph, writing: Writing) -> None:
-        from graphferry.exporter.tf.translation import try_ops
-        from graphferry.mappings.to_tf.registry import TENSORFLOW_LITE
+        from graphferry.exporter.lite import try_ops
 
-        try_ops(graph, TENSORFLOW_LITE)
+        try_ops(graph, writing)
 
     def faults(self, graph: Graph) -> list[str]:
-        from graphferry.exporter.tf.translation import interface_faults
+        from graphferry.exporter.lite.interface import interface_faults
 
-        return interface_faults(graph)
+        return [fault.cause for fault in interface_faults(graph)]
 
     def loader(
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool

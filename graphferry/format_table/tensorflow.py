@@ -39,9 +39,8 @@ class _TensorFlowFormat(Format):
 
     def dry_run(self, graph: Graph, writing: Writing) -> None:
         from graphferry.exporter.tf.translation import try_ops
-        from graphferry.mappings.to_tf.registry import TENSORFLOW
 
-        try_ops(graph, TENSORFLOW)
+        try_ops(graph)
 
     def faults(self, graph: Graph) -> list[str]:
         from graphferry.exporter.tf.translation import interface_faults

@@ -29,7 +29,7 @@ def selu(t: TfBuilder, x: Value) -> TfTensor:
 
 @to_tf("Gelu", when=lambda node: node.attrs["approximate"] == "none" and node.output.dtype in WIDE_FLOATS)
 def gelu(t: TfBuilder, x: Value) -> TfTensor:
-    """In the form that TensorFlow and TensorFlow Lite fuse."""
+    """In the form that TensorFlow fuses."""
     return t.Mul(t.Mul(x, 0.5), t.AddV2(t.Erf(t.Mul(x, math.sqrt(0.5))), 1))
 
 

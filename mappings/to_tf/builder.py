@@ -77,7 +77,7 @@ class TfBuilder:
         return tensors
 
     def constant(self, data: Any, dtype: DType | None = None) -> TfTensor:
-        """Python ints become int32 where they fit, as TensorFlow and TensorFlow Lite like their shapes."""
+        """Python ints become int32 where they fit, as TensorFlow likes its shapes."""
         array = as_array(data, dtype)
         if dtype is None and array.dtype == INT64 and (array == array.astype(INT32)).all():
             array = array.astype(INT32)

@@ -81,7 +81,6 @@ def repeat(
     lists = [SequenceType(value.dtype) for value in stacked]
     types = [TensorType(INT32, ()), TensorType(INT32, ()), TensorType(BOOL, ()), *(x.type for x in carried), *lists]
     limit = None if trips is None else t.cast(t.scalar(trips), INT64)
-    # TensorFlow Lite takes only lists whose length is known beforehand.
     length = t.cast(t.Maximum(limit, 0), INT32) if limit is not None and runs_every_turn(condition, graph) else None
     with t.inside("condition") as test:
         turn, _, again, *_ = [t.parameter(type) for type in types]

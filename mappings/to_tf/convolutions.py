@@ -10,16 +10,17 @@ from graphferry.ir.graph import Node
 from graphferry.ir.ops.nn.convolutions import transposed_crops
 from graphferry.ir.ops.nn.windows import Size, Window, size_of, sizes_of, windows_of
 from graphferry.ir.value import Value
-from graphferry.mappings.to_tf.native import native
-from graphferry.mappings.to_tf.registry import lowering
-from graphferry.mappings.to_tf.windows import (
+from graphferry.mappings.lowerings.windows import (
     MOST_SPATIAL_AXES,
     Sliding,
+    is_cropped_as_same,
     pad,
     to_channels_first,
     to_channels_last,
     to_channels_last_weights,
 )
+from graphferry.mappings.to_tf.native import native
+from graphferry.mappings.to_tf.registry import lowering
 
 _MOST_GROUPS = 64  # each is an op of its own
 
@@ -108,7 +109,7 @@ def conv_transpose(
     crops = transposed_crops(sizes_of(b, x)[2:], windows, attrs)
     if x.rank == 3:
         windows, crops = [Window(1), *windows], [(0, 0), *crops]
-    is_same = all(map(_is_cropped_as_same, windows, crops))
+    is_same = all(map(is_cropped_as_same, windows, crops))
     op = "Conv3DBackpropInputV2" if x.rank == 5 else "Conv2DBackpropInput"
     strides = [1, *(window.stride for window in windows), 1]
 
@@ -129,8 +130,3 @@ def conv_transpose(
 
     y = _by_group(b, spread, to_channels_last(b, x), to_channels_last_weights(b, w), group)
     return _finished(b, y if is_same else pad(b, y, [(-before, -after) for before, after in crops]), bias, x.rank)
-
-
-def _is_cropped_as_same(window: Window, crop: tuple[Size, Size]) -> bool:
-    total = window.span - window.stride
-    return bool(crop == ((total // 2, total - total // 2) if total >= 0 else (0, total)))

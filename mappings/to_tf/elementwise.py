@@ -17,7 +17,6 @@ from graphferry.mappings.to_tf.registry import to_tf
 _SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Reciprocal Round"
 _SAME_NAME += " Sigmoid Sin Sinh Sqrt Tan Tanh Relu Softplus Softsign"
 UNARY = {op: op for op in _SAME_NAME.split()} | {"BitwiseNot": "Invert", "Not": "LogicalNot"}
-_NOT_IN_LITE = ("Acos", "Asin", "Atan", "Cosh", "Erf", "Sinh", "Tan")
 BINARY = {
     "Add": "AddV2",
     "And": "LogicalAnd",
@@ -50,7 +49,7 @@ def _binary(op: str) -> Callable[..., Operand]:
 
 
 for _op, _tf_op in UNARY.items():
-    to_tf(_op, in_lite=_op not in _NOT_IN_LITE)(_unary(_tf_op))
+    to_tf(_op)(_unary(_tf_op))
 for _op, _tf_op in BINARY.items():
     to_tf(_op)(_binary(_tf_op))
 
@@ -61,7 +60,7 @@ def single_number(x: Value | None) -> float | None:
     return None if content is None else content.item()
 
 
-@to_tf(*SPECIAL_FUNCTIONS.split(), in_lite=False)
+@to_tf(*SPECIAL_FUNCTIONS.split())
 def special_function(t: TfBuilder, *inputs: Value, node: Node) -> TfTensor:
     return t.many(node.op, *aligned(t, *inputs))[0]
 
@@ -86,8 +85,7 @@ def is_nan(t: TfBuilder, x: Value) -> TfTensor:
     return t.IsNan(x)
 
 
-# TensorFlow Lite's converter gets IsInf wrong.
-@to_tf("IsInf", when=lambda node: bool(node.attrs["detect_negative"] and node.attrs["detect_positive"]), in_lite=False)
+@to_tf("IsInf", when=lambda node: bool(node.attrs["detect_negative"] and node.attrs["detect_positive"]))
 def is_inf(t: TfBuilder, x: Value) -> TfTensor:
     return t.IsInf(x)
 

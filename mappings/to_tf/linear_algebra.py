@@ -8,27 +8,27 @@ from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import to_tf
 
 
-@to_tf("Cholesky", in_lite=False)
+@to_tf("Cholesky")
 def cholesky(t: TfBuilder, x: Value) -> TfTensor:
     return t.Cholesky(x)
 
 
-@to_tf("TriangularSolve", in_lite=False)
+@to_tf("TriangularSolve")
 def triangular_solve(t: TfBuilder, x: Value, right: Value, *, lower: int) -> TfTensor:
     return t.MatrixTriangularSolve(x, right, lower=bool(lower))
 
 
-@to_tf("Qr", in_lite=False)
+@to_tf("Qr")
 def qr(t: TfBuilder, x: Value, *, full: int) -> list[TfTensor]:
     return t.many("Qr", x, full_matrices=bool(full))
 
 
-@to_tf("Svd", in_lite=False)
+@to_tf("Svd")
 def svd(t: TfBuilder, x: Value, *, full: int) -> list[TfTensor]:
     return t.many("Svd", x, full_matrices=bool(full))
 
 
-@to_tf("Eigh", in_lite=False)
+@to_tf("Eigh")
 def eigh(t: TfBuilder, x: Value) -> list[TfTensor]:
     return t.many("SelfAdjointEigV2", x)
 
@@ -41,6 +41,6 @@ def eig(t: TfBuilder, x: Value) -> list[TfTensor]:
     return t.many("Eig", cast.input(0) if cast and is_real else x, Tout=x.dtype)
 
 
-@to_tf("Lu", in_lite=False)
+@to_tf("Lu")
 def lu(t: TfBuilder, x: Value) -> list[TfTensor]:
     return t.many("Lu", x, output_idx_type=INT64)

@@ -76,7 +76,7 @@ def _columns_from(t: TfBuilder, rows: TfTensor, start: int, left_out: int) -> Tf
     return t.StridedSlice(rows, [0, start], [0, -left_out], [1, 1], end_mask=1 if left_out else 3)
 
 
-@to_tf("LabelEncoder", when=lambda node: not is_float(node.input(0).dtype), in_lite=False)
+@to_tf("LabelEncoder", when=lambda node: not is_float(node.input(0).dtype))
 def encode_labels(t: TfBuilder, x: Value, **attrs: Any) -> TfTensor:
     rows = {key: row for row, key in enumerate(label_column(attrs, "keys").tolist(), 1)}
     outcomes = label_outcomes(attrs)[[*rows.values(), 0]]

@@ -8,6 +8,7 @@ from graphferry.ir.graph import Node
 from graphferry.ir.ops.arrays.shapes import count_of
 from graphferry.ir.ops.math.reductions import reduced_axes
 from graphferry.ir.value import Value
+from graphferry.mappings.lowerings.axes import top_k_along_last_axis
 from graphferry.mappings.to_tf.builder import Operand, TfBuilder
 from graphferry.mappings.to_tf.program import TfTensor
 from graphferry.mappings.to_tf.registry import lowering, to_tf
@@ -81,10 +82,7 @@ def top_k(t: TfBuilder, x: Value, k: Value, *, largest: int) -> list[Operand]:
     return [oriented(values), t.cast(indices, INT64)]
 
 
-@lowering("TopK")
-def top_k_along_last_axis(b: Builder, x: Value, k: Value, *, axis: int, largest: int) -> list[Value]:
-    results = b.many("TopK", b.move_axis(x, axis, -1), k, largest=largest, outputs=2)
-    return [b.move_axis(result, -1, axis) for result in results]
+lowering("TopK")(top_k_along_last_axis)
 
 
 @to_tf("NonZero")

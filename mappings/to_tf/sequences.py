@@ -1,6 +1,6 @@
 """Sequences as TensorFlow's tensor lists, and optionals as its optionals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
@@ -8,6 +8,7 @@ from graphferry.ir.dtypes import INT32, INT64, DType
 from graphferry.ir.graph import Node
 from graphferry.ir.types import OptionalType, SequenceType
 from graphferry.ir.value import Value
+from graphferry.mappings.lowerings.sequences import collect, split_to_sequence
 from graphferry.mappings.to_tf.builder import Operand, TfBuilder
 from graphferry.mappings.to_tf.gathering import from_front
 from graphferry.mappings.to_tf.kernels import carrier, dtype_of
@@ -74,20 +75,15 @@ def drop_last(t: TfBuilder, sequence: Value) -> TfTensor:
     return t.TensorListResize(sequence, t.Sub(t.TensorListLength(sequence), 1))
 
 
-def _collect(b: Builder, start: Value, count: Value, item: Callable[[Value], Value]) -> Value:
-    """`start` followed by `item(0)`, `item(1)` and so on."""
-    return b.loop(count, None, [start], lambda turn, again, items: [again, b.SequenceInsert(items, item(turn))])[0]
-
-
 def _split_at(b: Builder, sequence: Value, position: Value) -> tuple[Value, Value]:
     """The items before `position`, and their number."""
     index = b.reshape(b.cast(position, INT64), [])
     index = b.Where(index < 0, index + b.SequenceLength(sequence), index)
-    return _collect(b, b.SequenceEmpty(dtype=sequence.dtype), index, lambda at: b.SequenceAt(sequence, at)), index
+    return collect(b, b.SequenceEmpty(dtype=sequence.dtype), index, lambda at: b.SequenceAt(sequence, at)), index
 
 
 def _with_rest(b: Builder, head: Value, sequence: Value, first: Value) -> Value:
-    return _collect(b, head, b.SequenceLength(sequence) - first, lambda at: b.SequenceAt(sequence, first + at))
+    return collect(b, head, b.SequenceLength(sequence) - first, lambda at: b.SequenceAt(sequence, first + at))
 
 
 @lowering("SequenceInsert")
@@ -114,23 +110,11 @@ def join_along_first_axis(b: Builder, sequence: Value, *, axis: int, new_axis: i
     if new_axis:
         return b.move_axis(b.ConcatFromSequence(sequence, axis=0, new_axis=1), 0, axis)
     start, count = b.SequenceEmpty(dtype=sequence.dtype), b.SequenceLength(sequence)
-    turned = _collect(b, start, count, lambda at: b.move_axis(b.SequenceAt(sequence, at), axis, 0))
+    turned = collect(b, start, count, lambda at: b.move_axis(b.SequenceAt(sequence, at), axis, 0))
     return b.move_axis(b.ConcatFromSequence(turned, axis=0), 0, axis)
 
 
-@lowering("SplitToSequence")
-def split(b: Builder, x: Value, sizes: Value | None = None, *, axis: int, keepdims: int) -> Value:
-    start, size = b.SequenceEmpty(dtype=x.dtype), b.dim(x, axis)
-    if sizes is None:
-        return _collect(b, start, size, lambda at: b.Gather(x, [at] if keepdims else at, axis=axis))
-    sizes = b.cast(sizes, INT64)
-    if sizes.rank == 0:
-        return _collect(
-            b, start, (size + sizes - 1) / sizes, lambda at: b.narrow(x, axis, at * sizes, (at + 1) * sizes)
-        )
-    ends = b.CumSum(sizes, 0)
-    starts = ends - sizes
-    return _collect(b, start, b.Size(sizes), lambda at: b.narrow(x, axis, b.Gather(starts, at), b.Gather(ends, at)))
+lowering("SplitToSequence")(split_to_sequence)
 
 
 @to_tf("Optional")

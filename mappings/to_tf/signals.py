@@ -6,6 +6,7 @@ from graphferry.ir.graph import Node
 from graphferry.ir.ops.math.complex_numbers import as_pairs, from_pairs
 from graphferry.ir.ops.math.widening import widened
 from graphferry.ir.value import Value
+from graphferry.mappings.lowerings.axes import dft_along_given_axis
 from graphferry.mappings.to_tf.broadcasting import aligned
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.native import native
@@ -23,7 +24,7 @@ def conjugate(t: TfBuilder, x: Value) -> TfTensor:
     return t.Conj(x)
 
 
-@lowering("DFT", in_lite=False)
+@lowering("DFT")
 def dft(
     b: Builder, x: Value, length: Value | None = None, axis: Value | None = None, *, inverse: int, onesided: int
 ) -> Value:
@@ -32,12 +33,7 @@ def dft(
         at = -2 if axis is None else axis.require_constant("the axis").item()
         y = _transformed(b, b.move_axis(widened(b, x), at, -2), length, inverse, onesided)
         return b.cast(b.move_axis(y, -2, at), x.dtype)
-    shape, at = b.Shape(x), b.Mod(b.reshape(axis, []), b.rank(x))
-    before, after = b.narrow(shape, 0, 0, at), b.narrow(shape, 0, at + 1, -1)
-    parts = x.shape[-1] if isinstance(x.shape[-1], int) else b.dim(x, -1)
-    merged = b.reshape(x, [b.ReduceProd(before), b.Gather(shape, at), b.ReduceProd(after), parts])
-    y = b.DFT(merged, length, 1, inverse=inverse, onesided=onesided)
-    return b.reshape(y, [before, b.dim(y, 1), after, b.dim(y, 3)])
+    return dft_along_given_axis(b, x, length, axis, inverse, onesided)
 
 
 def _transformed(b: Builder, x: Value, length: Value | None, inverse: int, onesided: int) -> Value:

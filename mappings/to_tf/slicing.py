@@ -1,11 +1,12 @@
 """Slice and Pad."""
 
 from graphferry.ir import dims
-from graphferry.ir.builder import END, Builder
+from graphferry.ir.builder import END
 from graphferry.ir.dtypes import INT64, STRING
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.arrays.shapes import count_of
 from graphferry.ir.value import Value
+from graphferry.mappings.lowerings.axes import pad_every_axis
 from graphferry.mappings.to_tf.builder import LARGEST_INT32, Operand, TfBuilder
 from graphferry.mappings.to_tf.elementwise import single_number
 from graphferry.mappings.to_tf.kernels import FLOATS
@@ -126,12 +127,4 @@ def move_to_batch(t: TfBuilder, x: Value, blocks: Value, widths: Value, *, node:
     return t.many(f"{node.op}ND", x, t.index(blocks), _pairs(t, widths))[0]
 
 
-@lowering("Pad")
-def pad_every_axis(
-    b: Builder, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str
-) -> Value | None:
-    if axes is None:
-        return None
-    positions = b.Mod(b.cast(axes, INT64), b.rank(x))
-    positions = b.Concat(positions, positions + b.rank(x), axis=0)
-    return b.Pad(x, b.ScatterElements(b.full([b.rank(x) * 2], 0, INT64), positions, pads), fill, mode=mode)
+lowering("Pad")(pad_every_axis)

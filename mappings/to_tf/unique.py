@@ -4,6 +4,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT32, INT64, STRING, UINT8
 from graphferry.ir.graph import Node
 from graphferry.ir.value import Value
+from graphferry.mappings.lowerings.axes import in_sorted_order
 from graphferry.mappings.to_tf.builder import TfBuilder
 from graphferry.mappings.to_tf.native import native
 from graphferry.mappings.to_tf.program import TfTensor
@@ -18,20 +19,6 @@ def unique(t: TfBuilder, x: Value, *, axis: int | None = None) -> list[TfTensor]
     return [values, first, inverse, counts]
 
 
-def _ascending(b: Builder, keys: Value) -> Value:
-    """The order that sorts a vector, and keeps equal elements as they are."""
-    return b.many("TopK", keys, b.Shape(keys), largest=0, outputs=2)[1]
-
-
-def _row_order(b: Builder, rows: Value) -> Value:
-    """Sorting by each column in turn, from the last, sorts the rows as a dictionary would."""
-
-    def by_column(turn: Value, again: Value, order: Value) -> list[Value]:
-        return [again, b.Gather(order, _ascending(b, b.Gather(b.Gather(rows, -1 - turn, axis=1), order)))]
-
-    return b.loop(b.dim(rows, 1), None, [b.arange(b.dim(rows, 0))], by_column)[0]
-
-
 def _bytes_of(b: Builder, words: Value) -> Value:
     """TensorFlow cannot compare strings, so they are spelt along a new last axis, padded with zeros."""
     width = b.Max(b.ReduceMax(native(b, "StringLength", [words], INT32, words.shape), keepdims=0), 1)
@@ -40,12 +27,6 @@ def _bytes_of(b: Builder, words: Value) -> Value:
 
 @lowering("Unique")
 def sorted_unique(b: Builder, x: Value, *, axis: int | None = None, node: Node) -> list[Value]:
-    values, first, inverse, counts = b.many("Unique", x, axis=axis, sorted=0, outputs=4)
+    values, *others = b.many("Unique", x, axis=axis, sorted=0, outputs=4)
     keys = _bytes_of(b, values) if x.dtype == STRING else b.cast(values, INT64) if x.dtype == BOOL else values
-    order = (
-        _ascending(b, keys)
-        if keys.rank == 1
-        else _row_order(b, b.Flatten(b.move_axis(keys, (axis or 0) % values.rank, 0)))
-    )
-    results = [b.Gather(values, order, axis=axis or 0), b.Gather(first, order)]
-    return [*results, b.Gather(_ascending(b, order), inverse), b.Gather(counts, order)][: len(node.outputs)]
+    return in_sorted_order(b, keys, [values, *others], axis)[: len(node.outputs)]

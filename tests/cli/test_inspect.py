@@ -91,10 +91,10 @@ def test_blockers_behind_other_blockers_are_found(tmp_path):
 
 
 def test_refusals_that_come_one_at_a_time_are_all_found(tmp_path):
-    text = """(float[2, 4, 4, 2] x, int64 axis) => (float[2, 4, 4, 2] y) {
-        a = DFT(x, , axis) \n b = Relu(a) \n y = DFT(b, , axis) }"""
+    text = """(float[2, 4] x) => (float[2, 4] y) {
+        a = Cast <to = 8> (x) \n y = Cast <to = 1> (a) }"""
     facts = inspected(saved(tmp_path / "m.onnx", text))
-    assert (blockers(facts, "TFLite"), blockers(facts, "ONNX")) == ({("write", "DFT", "a", "y")}, set())
+    assert (blockers(facts, "TFLite"), blockers(facts, "ONNX")) == ({("write", "Cast", "a", "y")}, set())
     assert facts["targets"]["TFLite"]["complete"]
 
 

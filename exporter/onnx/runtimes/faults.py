@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 
-from graphferry.exporter.onnx.exact_integers import power_by_squaring, product_along
 from graphferry.ir import dims, dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, INT64, STRING
@@ -14,6 +13,7 @@ from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
+from graphferry.mappings.lowerings.exact_integers import power_by_squaring, product_along
 from graphferry.mappings.onnx_versions.downgrades import reduce_axis_by_axis
 
 GUARDS = Rules("guard against ONNX Runtime's faults")

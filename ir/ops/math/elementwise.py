@@ -29,7 +29,7 @@ declare(Trait.SATURATES, "Erf", "Exp", "Sigmoid", "Tanh")
 declare(Trait.BOUND_TO_DTYPE, "BitShift")
 declare(Trait.NO_GRADIENT, "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
 # A minimax fit of erf(x) = tanh(x * P(x * x)) on [0, 4], highest power first; it is within float32's rounding.
-_ERF_POLYNOMIAL = (
+ERF_POLYNOMIAL = (
     1.41897011e-07,
     -5.66907936e-06,
     8.76401377e-05,
@@ -44,8 +44,8 @@ def erf(x: Array) -> Array:
     if x.dtype != FLOAT32:
         return np.vectorize(math.erf, otypes=[FLOAT64])(x)
     x = np.asarray(np.clip(x, -4.2, 4.2))
-    square, total = x * x, np.full_like(x, _ERF_POLYNOMIAL[0])
-    for coefficient in _ERF_POLYNOMIAL[1:]:
+    square, total = x * x, np.full_like(x, ERF_POLYNOMIAL[0])
+    for coefficient in ERF_POLYNOMIAL[1:]:
         total *= square
         total += coefficient
     total *= x

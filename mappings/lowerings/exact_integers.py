@@ -1,4 +1,4 @@
-"""Integer powers and products from multiplications, which ONNX Runtime computes exactly and wraps."""
+"""Integer powers and products from multiplications, which runtimes compute exactly and wrap."""
 
 import functools
 

@@ -79,3 +79,8 @@ def to_channels_last_weights(b: Builder, w: Value) -> Value:
     """`[a, b, *taps]` as `[*taps, b, a]`."""
     moved = b.Transpose(w, perm=[*range(2, w.rank), 1, 0])
     return b.Unsqueeze(moved, [0]) if w.rank == 3 else moved
+
+
+def is_cropped_as_same(window: Window, crop: tuple[Size, Size]) -> bool:
+    total = window.span - window.stride
+    return bool(crop == ((total // 2, total - total // 2) if total >= 0 else (0, total)))

@@ -1,0 +1,1 @@
+"""IR ops as the builtin ops of TensorFlow Lite."""

@@ -1,0 +1,1 @@
+"""Ops that arrange, pick and write elements."""

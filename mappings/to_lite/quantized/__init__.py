@@ -1,0 +1,1 @@
+"""Integer kernels, and weights that are stored narrow."""
