@@ -20,13 +20,11 @@ lint: $(READY)
 typecheck: $(READY)
 	$(BIN)/mypy graphferry
 
-# The wheel, installed away from the checkout and without TensorFlow, must convert a model.
+# The wheel, installed away from the checkout with each dependency at its floor, must convert the fixtures.
 wheel-check: $(READY)
 	@rm -rf build/lib build/dist
 	$(BIN)/python -m build --wheel --outdir build/dist . > /dev/null
-	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cd "$$scratch" && \
-	"$(CURDIR)/$(BIN)/python" -m venv venv && venv/bin/pip install --quiet "$(CURDIR)"/build/dist/*.whl && \
-	venv/bin/graphferry convert "$(CURDIR)/fixtures/keras_cnn/saved_model" model.onnx
+	$(BIN)/python scripts/check_floors.py build/dist/*.whl
 
 $(READY): EXTRA := dev
 $(DEMO_READY): EXTRA := tensorflow

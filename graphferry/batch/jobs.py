@@ -65,7 +65,7 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
         receipt = Receipt(source, job.out, job.target, job.options | setup)
         if earlier := receipt.result():
             return Outcome(**earlier, skipped=True)
-        if (job.out / job.target).parent.resolve().is_relative_to(job.folder):
+        if Path(os.path.realpath(job.out / job.target)).is_relative_to(job.folder):
             raise BadArgument("a link leads from here into the folder of models", file=job.out / job.target)
         with Staging(job.out / job.target) as staging:  # what a killed worker leaves goes with it
             reply = _in_worker(job, staging.path, stop or threading.Event())

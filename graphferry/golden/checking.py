@@ -29,7 +29,10 @@ def check_golden(
     check_budget(min_snr)
     record = read_record(folder)
     known = [port.name for ports in record.interface for port in ports]
-    for name in (*edits.rename, *edits.channels_first, *edits.channels_last):
+    sides = zip(("in", "out"), record.interface, strict=True)
+    sided = {f"{side}:{port.name}".removesuffix(":0") for side, ports in sides for port in ports}
+    renamed = [name for name in edits.rename if name.removesuffix(":0") not in sided]
+    for name in (*renamed, *edits.channels_first, *edits.channels_last):
         if name not in known and f"{name}:0" not in known:
             raise BadArgument(f"{name!r} is neither an input nor an output", remedy=suggest(name, known), file=folder)
     path = model or _recorded_model(folder, record)

@@ -44,7 +44,7 @@ class Page:
 
 
 def _declared_by(target: TargetFile, graph: Graph) -> Ports | None:
-    names = [target.edits.name_of(str(value.name)) for value in graph.outputs]
+    names = [target.edits.output_name(str(value.name)) for value in graph.outputs]
     outputs = [*dict.fromkeys(target.tensors[name] for name in names)] if target.tensors else None
     try:
         return target.model.format.summarize(target.model, Reading(outputs=outputs)).declared
