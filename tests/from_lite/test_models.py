@@ -1,5 +1,7 @@
 """A TensorFlow Lite file as a source: its interface, its state, and what it carries."""
 
+import zipfile
+
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +12,7 @@ from graphferry.executor.lite_session import LiteSession
 from graphferry.formats.options import Reading
 from graphferry.inspection import as_text, inspect_model
 from harness.lite_cases import CASES, fed
-from harness.lite_models import CONVERTED, differences, feeds_for, in_litert, result, single
+from harness.lite_models import CONVERTED, differences, feeds_for, in_litert, result, schema, single
 
 
 def names(values):
@@ -123,6 +125,22 @@ def test_each_run_of_a_session_is_a_first_call():
     session = LiteSession(CONVERTED / "resources.tflite", signature="accumulate")
     feeds = {"x": np.float32([1, 1, 1]), "k": np.array(0, np.int32)}
     assert [session.run(feeds, ["sum"])[0].tolist() for _ in range(2)] == [[4, 6, 8]] * 2
+
+
+def test_metadata_and_labels_survive_onnx(tmp_path):
+    file = single("SIN", [fed(3)])
+    for name, data in (("TFLITE_METADATA", b"\0\xffM001"), ("min_runtime_version", b"9.9")):
+        file.model.metadata = [*(file.model.metadata or ()), schema.MetadataT(name, len(file.model.buffers))]
+        file.model.buffers.append(schema.BufferT(list(data)))
+    with zipfile.ZipFile(file.save(tmp_path / "model.tflite"), "a") as archive:
+        archive.writestr("labels.txt", "cat\nchien\n")
+    graphferry.convert(tmp_path / "model.tflite", tmp_path / "model.onnx", verify=False)
+    graphferry.convert(tmp_path / "model.onnx", tmp_path / "again.tflite", verify=False)
+    with zipfile.ZipFile(tmp_path / "again.tflite") as archive:
+        assert archive.read("labels.txt") == b"cat\nchien\n"
+    again = schema.ModelT.InitFromPackedBuf((tmp_path / "again.tflite").read_bytes())
+    entries = {entry.name: bytes(again.buffers[entry.buffer].data) for entry in again.metadata}
+    assert entries[b"TFLITE_METADATA"] == b"\0\xffM001" and entries.get(b"min_runtime_version") != b"9.9"
 
 
 def test_unknown_ops_are_all_named_or_else_kept(tmp_path):

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import graphferry
+from graphferry.formats.lite.reading import read_lite_model
+from graphferry.formats.lite.schema import ENUMS
+from graphferry.mappings.from_lite.registry import LITE_MAPPERS
 from harness.lite_cases import CASES
-from harness.lite_models import CONVERTED, assert_like_litert, differences, feeds_for, in_litert, in_onnx
+from harness.lite_models import CONVERTED, LiteFile, assert_like_litert, differences, feeds_for, in_litert, in_onnx
 
 # A hybrid kernel rounds its input to 8 bits. The other integer kernels round their results in fixed point, and those
 # of 16 bits look up sigmoids and exponentials in short tables.
@@ -58,3 +61,26 @@ def test_flex_and_custom_ops_are_tensorflows():
     assert differences(want, got) == {}
     got = graphferry.run(graphferry.import_graph(CONVERTED / "custom.tflite"), {"x": x})
     assert differences({"erf": erf(x), "product": product}, got) == {}
+
+
+def has_kernel(op, folder):
+    from ai_edge_litert.interpreter import Interpreter
+
+    for version in (1, 2):
+        file = LiteFile().add(op, [], version=version)
+        file.graph.operators = []
+        try:
+            return bool(Interpreter(file.save(folder / "empty.tflite")))
+        except ValueError:
+            continue
+    return False
+
+
+def test_every_builtin_that_litert_runs_is_read_and_tested(tmp_path):
+    models = map(read_lite_model, CONVERTED.glob("*.tflite"))
+    tested = {operator.op for model in models for graph in model.subgraphs for operator in graph.operators}
+    tested = tested.union(*(file.ops for file, _ in CASES.values()))
+    runnable = {op for op in ENUMS["BuiltinOperator"] if op != "CUSTOM" and has_kernel(op, tmp_path)}
+    assert len(runnable) > 160
+    assert runnable - LITE_MAPPERS.loaded().keys() == set()
+    assert LITE_MAPPERS.loaded().keys() - tested == set()

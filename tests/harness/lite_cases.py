@@ -32,6 +32,7 @@ case(
     single("L2_POOL_2D", [fed(1, 4, 5, 2)], table=options("Pool2D", **WINDOW, filter_width=3, filter_height=2)),
 )
 case("gelu", single("GELU", [fed(9)], table=options("Gelu")))
+case("relu_0_to_1", single("RELU_0_TO_1", [fed(9)]))
 case("softmax_beta", single("SOFTMAX", [fed(2, 5)], table=options("Softmax", beta=0.3)))
 case("reshape_by_option", single("RESHAPE", [fed(2, 6)], table=options("Reshape", new_shape=[3, -1])))
 case("squeeze_all", single("SQUEEZE", [fed(1, 3, 1, 2)], table=options("Squeeze")))
@@ -329,3 +330,67 @@ for index in (0, 1, -1):
         options("StablehloCase", branch_subgraph_indices=[1, 2]),
     )
     case(f"case_{index}", with_subgraph(with_subgraph(FILE, "SIN", fed(3)), "COS", fed(3)))
+
+
+# The ops of StableHLO that have kernels.
+def with_body(file, op):
+    parameters = fed(), fed()
+    return file.begin(*parameters).add(op, parameters)
+
+
+BITS = [Port(np.int32([5, -7, 12])), np.int32([3, 1, 6])]
+for op in ("ADD", "MULTIPLY", "MAXIMUM", "MINIMUM"):
+    case(f"stablehlo_{op}", single(f"STABLEHLO_{op}", [fed(2, 3), weights(2, 3)]))
+for op in ("AND", "SHIFT_LEFT"):
+    case(f"stablehlo_{op}", single(f"STABLEHLO_{op}", BITS, [np.int32]))
+TABLE = options("StablehloPad", edge_padding_low=[1, -1], edge_padding_high=[0, 2], interior_padding=[2, 1])
+case("stablehlo_pad", single("STABLEHLO_PAD", [fed(2, 3), np.array(9, np.float32)], table=TABLE))
+case("dilate", single("DILATE", [fed(2, 3), np.int32([3, 2]), np.array(9, np.float32)]))
+TABLE = options(
+    "StablehloGather",
+    offset_dims=[1],
+    collapsed_slice_dims=[0],
+    start_index_map=[0, 1],
+    index_vector_dim=1,
+    slice_sizes=[1, 2],
+)
+case(
+    "stablehlo_gather",
+    single(
+        "STABLEHLO_GATHER",
+        [fed(4, 3), Port(np.int32([[2, 0], [9, 2], [0, 1]]))],
+        [result(np.float32, 3, 2)],
+        table=TABLE,
+    ),
+)
+TABLE = options(
+    "StablehloScatter",
+    update_window_dims=[1],
+    inserted_window_dims=[0],
+    scatter_dims_to_operand_dims=[0],
+    index_vector_dim=1,
+    update_computation_subgraph_index=1,
+)
+for op in ("ADD", "MAXIMUM"):
+    OPERANDS = [fed(4, 3), Port(np.int32([[2], [9], [2]])), fed(3, 3)]
+    case(f"stablehlo_scatter_{op}", with_body(single("STABLEHLO_SCATTER", OPERANDS, table=TABLE), f"STABLEHLO_{op}"))
+FILE = single("STABLEHLO_SCATTER", [fed(4, 3), Port(np.int32([[2], [0]])), fed(2, 3)], table=TABLE).begin(fed(), fed())
+FILE.graph.outputs = [1]
+case("stablehlo_scatter_replaces", FILE)
+STEPS = {"window_dimensions": [2, 3], "window_strides": [2, 1], "base_dilations": [1, 2], "window_dilations": [2, 1]}
+TABLE = options("StablehloReduceWindow", **STEPS, padding=[1, 0, 0, 2], body_subgraph_index=1)
+for op, start in (("ADD", 0), ("MAXIMUM", -0.5)):
+    FILE = single("STABLEHLO_REDUCE_WINDOW", [fed(5, 4), np.array(start, np.float32)], table=TABLE)
+    case(f"stablehlo_reduce_window_{op}", with_body(FILE, f"STABLEHLO_{op}"))
+for number, start in ((1, 0.5), (2, 1), (3, 0.2), (4, -np.inf)):
+    OPERANDS = [fed(5, 4), np.array(start, np.float32), np.int64([2, 3]), np.int64([2, 1]), np.int64([2, 1])]
+    case(
+        f"reduce_window_{number}",
+        single("REDUCE_WINDOW", OPERANDS, table=options("ReduceWindow", reduce_function=number)),
+    )
+for words, dtype in ((3, np.uint32), (2, np.uint64)):
+    OUTPUTS, TABLE = [result(np.uint64, words), result(dtype, 3, 3)], options("StablehloRngBitGenerator", algorithm=1)
+    case(
+        f"random_bits_{words}",
+        single("STABLEHLO_RNG_BIT_GENERATOR", [Port(np.uint64([7, 2**40, 3][:words]))], OUTPUTS, TABLE),
+    )
