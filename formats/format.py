@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphferry.formats.files import OpenFile
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.runtime import Loader as Loader
-from graphferry.formats.summary import Summary
+from graphferry.formats.summary import Ports, Summary
 from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.graph import Graph
 from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.target import Target
+from graphferry.ir.types import spelt
 
 if TYPE_CHECKING:
     from graphferry.formats.archives import Unpacked
@@ -84,6 +85,7 @@ class Format:
     excerpt_format = "GraphDef"  # that a part of such a model is written in
     has_complex = True  # else a complex number is a last axis of 2
     has_fixed_point = False  # its integer kernels rescale in fixed point, and so may be a whole step off
+    has_maps = False  # else the output of a ZipMap is written as its scores
     lists_outputs = True  # else whoever reads the file must name them
     is_traced = False  # `opened` makes its graph anew, so it is never a conversion of another model
 
@@ -118,6 +120,13 @@ class Format:
 
     def read(self, source: Source, reading: Reading) -> Graph:
         raise self._unread(source)
+
+    def tensors(self, source: Source, reading: Reading) -> dict[str, str]:
+        """The types of those at which it can be cut, by name, producers first."""
+        graph = self.read(source, reading)
+        inner = (x for node in graph.nodes for x in node.outputs if x.origin and x.tensor is None)
+        ports = Ports.of(graph)
+        return ports.inputs | {str(x.origin): spelt(x.type) for x in inner} | ports.outputs
 
     def explicit(self, source: Source, reading: Reading, outputs: Iterable[str]) -> Reading:
         """`reading` with what was chosen or inferred, so that it does not depend on today's defaults."""

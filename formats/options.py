@@ -17,6 +17,7 @@ class Reading(NamedTuple):
     state: bool = False
     keep_unknown: str | None = None
     trust: bool = False
+    decoded_inputs: bool = False
 
 
 class Writing(NamedTuple):

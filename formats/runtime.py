@@ -124,3 +124,4 @@ class Loader(NamedTuple):
     arrange: Callable[[Feeds, Sequence[str], list[Any]], list[Any]] | None = None  # orders results that have no order
     environment: Mapping[str, str] = {}  # that the process must start with
     retry: Callable[[str], Loader | None] | None = None  # given why the runtime failed, what to try in a new process
+    encode: Callable[[Feeds], Feeds] | None = None  # turns the imported graph's feeds into the model's own

@@ -6,8 +6,8 @@ A conversion stops at its first refusal. Here the nodes that were refused are cu
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
+from graphferry.exporting import fitted_to
 from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.summary import Flow
@@ -36,12 +36,11 @@ class BlockerSearch:
 
     def by_target(self, formats: Iterable[Format], writing: Writing) -> dict[str, Findings]:
         """Less what stops reading, which blocks them all."""
-        return {
-            format.name: _with(
-                self._on(partial(format.dry_run, writing=writing)), format.faults(self.graph) if self.graph else []
-            )
-            for format in formats
-        }
+        return {format.name: self._for(format, writing) for format in formats}
+
+    def _for(self, format: Format, writing: Writing) -> Findings:
+        findings = self._on(lambda graph: format.dry_run(fitted_to(format, graph)[0], writing))
+        return _with(findings, format.faults(fitted_to(format, self.graph)[0]) if self.graph else [])
 
     def _on(self, attempt: Callable[[Graph], None]) -> Findings:
         start = replace(self.on_reading, blockers=[])

@@ -42,6 +42,7 @@ def convert(
     tag: str | None = None,
     shapes: Shapes | None = None,
     state: bool = False,
+    decoded_inputs: bool = False,
     keep_unknown: str | None = None,
     rename: Mapping[str, str] | None = None,
     channels_first: Sequence[str] = (),
@@ -82,7 +83,7 @@ def convert(
     `min_snr` keeps layers wider until each output has that many decibels; if none can, that is a `Mismatch`.
     """
     found, path, format = detect(source), Path(target), format_of_target(target)
-    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown, trust)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown, trust, decoded_inputs)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
     writing = Writing(opset, optimize, extensions, runtime)
     lossy = Precision.of(precision, calibrate, io_dtype, min_snr)
@@ -96,6 +97,7 @@ def convert(
         step = _start_lossy_step(stack, lossy, format, writing, settings, verify) if lossy else None
         verifier = _start_verifier(stack, step.settings if step else settings, found, format) if verify else None
         _, graph = _read(stack, found, reading, verifier)
+        edits = edits.with_full_names(graph)
         edited = edits.applied_to(graph)
         result = Report(_label(source), str(path), "unchecked", notes=list(graph.notes))
         if step is not None:
@@ -132,6 +134,7 @@ def verify(
     tag: str | None = None,
     shapes: Shapes | None = None,
     state: bool = False,
+    decoded_inputs: bool = False,
     rename: Mapping[str, str] | None = None,
     channels_first: Sequence[str] = (),
     channels_last: Sequence[str] = (),
@@ -157,7 +160,7 @@ def verify(
     """
     check_budget(min_snr)
     found = detect(source)
-    reading = Reading(inputs, outputs, signature, tag, shapes, state, trust=trust)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state, trust=trust, decoded_inputs=decoded_inputs)
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
     settings = Settings(data, rtol, atol, trust, timeout, repro, backend, device, traces=report is not None)
     found, settings = _with_interpreters(found, settings, source_python, target_python)
@@ -168,7 +171,8 @@ def verify(
             settings = replace(settings, data=list(data))
         verifier = _start_verifier(stack, settings, found, given.model.format) if min_snr is None else None
         readable, graph = _read(stack, found, reading, verifier)
-        edits.check(graph)
+        given = replace(given, edits=edits.with_full_names(graph))
+        given.edits.check(graph)
         stage("Verifying")
         result = None if verifier is None else verifier.check(_label(source), given)
         if result is None or result.verdict == "differs":

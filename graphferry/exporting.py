@@ -11,6 +11,7 @@ from graphferry.formats.options import Writing
 from graphferry.ir.collector import collector_paused
 from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
+from graphferry.ir.passes.zip_maps import without_zip_maps
 
 # What it takes of a target, for each option that not all have.
 _NEEDS = {
@@ -60,8 +61,18 @@ def check_options(format: Format, options: Mapping[str, object], target: str | o
 
 @collector_paused()
 def write(graph: Graph, format: Format, path: Path, writing: Writing) -> Written:
+    graph, notes = fitted_to(format, graph)
     try:
-        return format.write(graph, path, writing)
+        written = format.write(graph, path, writing)
     except Error as error:
+        from graphferry.importer.tf.decoding.forms import suggest_decoding
+
+        suggest_decoding(error)
         error.locate(file=graph.source)
         raise
+    return written._replace(notes=[*notes, *written.notes])
+
+
+def fitted_to(format: Format, graph: Graph) -> tuple[Graph, list[str]]:
+    """`graph` with the outputs that it has in `format`, and notes on what changed."""
+    return (graph, []) if format.has_maps else without_zip_maps(graph)

@@ -23,6 +23,7 @@ def import_graph(
     state: bool = False,
     keep_unknown: str | None = None,
     trust: bool = False,
+    decoded_inputs: bool = False,
 ) -> Graph:
     """Read a model. Its format is told from its content.
 
@@ -30,9 +31,10 @@ def import_graph(
     `inputs` and `outputs` cut the graph at the tensors they name. `shapes` fixes or names the dims of inputs.
     `signature` and `tag` choose among those of a SavedModel. With `state`, each variable or table that a call changes
     becomes a further input NAME and a further output NAME_next. `keep_unknown` passes unsupported ops through, as
-    custom nodes of that ONNX domain. `trust` lets a Keras file run the Python code in it.
+    custom nodes of that ONNX domain. `trust` lets a Keras file run the Python code in it. With `decoded_inputs`, a
+    model that takes serialised tf.Examples or image files takes their features or pixels instead.
     """
-    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown, trust)
+    reading = Reading(inputs, outputs, signature, tag, shapes, state, keep_unknown, trust, decoded_inputs)
     with imported(detect(source), reading) as (_, graph):
         return graph
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from graphferry.formats.options import Reading, Writing
 from graphferry.formats.paths import files_in
 from graphferry.formats.summary import Ports
 from graphferry.importing import opened
-from graphferry.ir.errors import printable
+from graphferry.ir.errors import BadArgument, printable
 
 Facts = dict[str, Any]
 _LITE_CAVEAT = "; TensorFlow's converter may refuse more"
@@ -59,6 +60,16 @@ def inspect_model(path: Path, reading: Reading, runtime: str | None = None, pyth
         },
         "notes": [*source.notes, *([] if graph is None else graph.notes)],
     }
+
+
+def find_tensors(path: Path, reading: Reading, pattern: str, python: Path | None = None) -> dict[str, str]:
+    """The types of those whose names hold `pattern`, in which * and ? stand for any text and any character."""
+    with opened(replace(detect(path), python=python), reading) as readable:
+        tensors = readable.format.tensors(readable, reading)
+    glob = f"*{pattern.lower().replace('[', '[[]')}*"
+    if found := {name: type for name, type in tensors.items() if fnmatchcase(name.lower(), glob)}:
+        return found
+    raise BadArgument(f"no tensor's name holds {pattern!r}", remedy="Leave the pattern out, to list all.", file=path)
 
 
 def as_text(facts: Facts) -> str:

@@ -23,6 +23,7 @@ def plan(
     """Without a `suffix`, each model goes to the format of the runtime in `options`, or else to the other framework."""
     pythons = {name: str(x) for name, x in options.items() if name.endswith("_python") and x is not None}
     options = {name: x for name, x in options.items() if not name.endswith("_python")} | pythons
+    options = {name: x for name, x in options.items() if x or name != "decoded_inputs"}  # as older receipts have it
     if (runtime := options.get("runtime")) is None:
         options = {name: x for name, x in options.items() if name != "runtime"}  # as older receipts have it
     else:

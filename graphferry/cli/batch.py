@@ -10,6 +10,7 @@ import click
 
 from graphferry.cli.options import (
     SECONDS,
+    decoding,
     deploying,
     lowering,
     sampling,
@@ -35,6 +36,7 @@ _SUFFIXES = {"onnx": ".onnx", "savedmodel": "", "graphdef": ".pb", "tflite": ".t
 )
 @click.option("--jobs", type=click.IntRange(min=1), help="How many at a time.  [default: 1, or what the cluster takes]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see both folders.")
+@decoding
 @deploying
 @click.option("--opset", type=int, help="The opset of ONNX targets.")
 @lowering

@@ -92,7 +92,13 @@ def reading(function: F) -> F:
         click.option("--signature", "--signature_def", help="The signature of a SavedModel."),
         click.option("--tag", help="The tag of a SavedModel's graph."),
         click.option("--state", is_flag=True, help="Make state that lasts between calls extra inputs and outputs."),
+        decoding,
     )(function)
+
+
+def decoding(function: F) -> F:
+    help = "Take features in place of serialised tf.Examples, and pixels in place of image files."
+    return click.option("--decoded-inputs", is_flag=True, help=help)(function)
 
 
 def editing(function: F) -> F:

@@ -37,6 +37,7 @@ class Onnx(Format):
     )
     usual_target = "SavedModel"
     has_complex = False
+    has_maps = True
 
     def recognise(self, file: OpenFile) -> Source | None:
         return Source(self, file.path) if message_in(file) == (self.name, False) else None
@@ -57,6 +58,12 @@ class Onnx(Format):
         if reading.signature is not None or reading.tag is not None:
             raise BadArgument("an ONNX model has no signatures or tags")
         return import_onnx(source.path or source.live, reading)
+
+    def tensors(self, source: Source, reading: Reading) -> dict[str, str]:
+        from graphferry.formats.onnx.records import read_model
+        from graphferry.importer.onnx.tensor_listing import list_tensors
+
+        return list_tensors(read_model(source.path or source.live), reading)
 
     def write(self, graph: Graph, path: Path, writing: Writing) -> Written:
         from graphferry.exporter.onnx import write_onnx

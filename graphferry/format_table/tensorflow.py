@@ -37,6 +37,12 @@ class _TensorFlowFormat(Format):
 
         return import_tensorflow(open_model(source, reading.tag), reading)
 
+    def tensors(self, source: Source, reading: Reading) -> dict[str, str]:
+        from graphferry.importer.tf.model import open_model
+        from graphferry.importer.tf.tensor_listing import list_tensors
+
+        return list_tensors(open_model(source, reading.tag), reading)
+
     def dry_run(self, graph: Graph, writing: Writing) -> None:
         from graphferry.exporter.tf.translation import try_ops
 
@@ -50,6 +56,7 @@ class _TensorFlowFormat(Format):
     def loader(
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
     ) -> Loader:
+        from graphferry.importer.tf.decoding.forms import source_inputs
         from graphferry.importer.tf.hazards import refuse_hazards
         from graphferry.importer.tf.model import open_model
         from graphferry.importer.tf.signatures import choose_signature
@@ -58,6 +65,8 @@ class _TensorFlowFormat(Format):
 
         model = open_model(source, reading.tag)
         if not trusted:
+            if graph is not None:  # under their full names
+                reading = reading._replace(inputs=source_inputs(graph), outputs=[str(x.name) for x in graph.outputs])
             refuse_hazards(model, reading, source.path)
         return tensorflow_loader(source, model, choose_signature(model, reading.signature), graph, device, LOADED)
 

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from graphferry.formats.lite.attachments import from_properties
+from graphferry.formats.names import LIST_THEM
 from graphferry.formats.onnx.records import ModelRecord, annotations_of, read_model
 from graphferry.formats.onnx.tensors import text
 from graphferry.formats.onnx.types import declared_dims, read_type
@@ -16,6 +17,7 @@ from graphferry.formats.options import Reading
 from graphferry.importer.onnx.channel_blocks import BLOCKED, mark_block_size
 from graphferry.importer.onnx.ordering import Planner, producers_in
 from graphferry.importer.onnx.survey import check_opsets, survey
+from graphferry.importer.onnx.tensor_names import resolved
 from graphferry.importer.onnx.translator import OnnxTranslator, Scope
 from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Sym
@@ -32,7 +34,7 @@ def import_onnx(source: str | os.PathLike[str] | onnx.ModelProto, reading: Readi
     try:
         model = read_model(source if isinstance(source, onnx.ModelProto) else Path(source))
         check_opsets(model.opsets)
-        graph = _import(model, reading)
+        graph = _import(model, resolved(model.graph, reading))
     except Error as error:
         error.locate(file=path)
         raise
@@ -51,7 +53,7 @@ def _import(model: ModelRecord, reading: Reading) -> Graph:
     known = producers_in(record)
     for name in (*(inputs or ()), *(outputs or ())):
         if name not in known:
-            raise BadArgument(f"there is no tensor {name!r}", remedy=suggest(name, known))
+            raise BadArgument(f"there is no tensor {name!r}", remedy=f"{suggest(name, known)} {LIST_THEM}")
     wanted = list(dict.fromkeys(outputs or record.outputs))
     if not wanted:
         raise InvalidModel("the graph has no outputs")
@@ -68,7 +70,7 @@ def _import(model: ModelRecord, reading: Reading) -> Graph:
             raise BadArgument(f"a shape is given for {name!r}, which is not an input", remedy=suggest(name, names))
     with Builder() as b:
         b.notes += mark_block_size(record) if BLOCKED in model.opsets else []
-        fed = {name: b.typed_input(name, _input_type(model, name, shapes.get(name))) for name in names}
+        fed = {name: b.typed_input(name, input_type(model, name, shapes.get(name))) for name in names}
         for name, value in fed.items():
             value.origin = name
         translator = OnnxTranslator(b, model, planner, size, keep_unknown)
@@ -79,7 +81,7 @@ def _import(model: ModelRecord, reading: Reading) -> Graph:
     return b.graph
 
 
-def _input_type(model: ModelRecord, name: str, shape: Sequence[int | str | None] | None) -> Type:
+def input_type(model: ModelRecord, name: str, shape: Sequence[int | str | None] | None) -> Type:
     try:
         type = _declared_type(model, name) if name in model.graph.inputs else _inner_type(model, name)
     except Error as error:

@@ -115,6 +115,8 @@ class OnnxTranslator:
             assert self._keep_unknown is not None  # or the survey would have refused it
             kinds = {name: attr.kind for name, attr in given.items()}
             return keep_node(self.b, self._keep_unknown, node, inputs, attrs, kinds, scope.declared)
+        while len(inputs) < signature.schema.fewest_inputs and not signature.schema.input(len(inputs)).is_required:
+            inputs.append(None)  # a Loop may end in a condition that is left out
         _check(node, signature, given, inputs)
         attrs = signature.schema.defaults | attrs
         rule = upgrade_for(node.domain, node.op, version)

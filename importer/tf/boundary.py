@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from graphferry.formats.tf.records import Function, NodeDef, Ref, parse_ref, tensor_name
-from graphferry.importer.tf.endpoints import PLACEHOLDERS, infer_outputs
+from graphferry.importer.tf.endpoints import BATCH_READERS, PLACEHOLDERS, infer_outputs
 from graphferry.importer.tf.program import CALLS, Program, Schedule
 from graphferry.importer.tf.signatures import Signature
 from graphferry.ir.errors import BadArgument, suggest
@@ -46,6 +46,8 @@ def find_boundary(
     if not fetches:
         raise BadArgument("there are no outputs to compute")
 
+    if inputs is None:
+        feeds = feeds | _batches(nodes, set(feeds.values()), list(fetches.values()))
     producers, schedule = _between(program, list(feeds.values()), list(fetches.values()))
     found = [Input(name, ref, producers[ref], _stand_in(ref, producers[ref])) for name, ref in feeds.items()]
     if inputs is None and outputs is not None:
@@ -62,6 +64,22 @@ def find_boundary(
         if chosen := [name for name in optional if name in wanted or not found]:
             return find_boundary(program, None, [*(feed.name for feed in found), *chosen], list(fetches))
     return Boundary(found, list(fetches), schedule)
+
+
+def _batches(nodes: dict[str, NodeDef], fed: set[Ref], fetches: list[Ref]) -> dict[str, Ref]:
+    """The tensors of iterators and queues that the fetches need, by name."""
+    found: set[Ref] = set()
+    pending = fetches[:] if any(node.op in BATCH_READERS for node in nodes.values()) else []
+    seen = set(fed)
+    while pending:
+        if (ref := pending.pop()) in seen or (name := top_level(ref[0], nodes)) is None:
+            continue
+        seen.add(ref)
+        if nodes[name].op in BATCH_READERS:
+            found.add(ref)
+        else:
+            pending += nodes[name].inputs
+    return {tensor_name(ref): ref for ref in sorted(found)}
 
 
 def _named(names: Sequence[str], keys: dict[str, Ref], nodes: dict[str, NodeDef]) -> dict[str, Ref]:

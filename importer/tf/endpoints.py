@@ -9,9 +9,17 @@ from graphferry.importer.tf.effects import is_writer
 from graphferry.ir.errors import InvalidModel
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+# What these give comes from an input pipeline, which is no part of the model.
+BATCH_READERS = frozenset(
+    {"IteratorGetNext", "IteratorGetNextSync"}
+    | {f"QueueDequeue{kind}{version}" for kind in ("", "Many", "UpTo") for version in ("", "V2")}
+)
 
 _TRAINING = re.compile(r"(.*/)?gradients(_\d+)?/")
-_BOOKKEEPING = re.compile(r"Placeholder|Const$|Switch$|.*Summary|Save|Restore|MergeV2Checkpoints|.*IsInitialized")
+_BOOKKEEPING = re.compile(
+    r"Placeholder|Const$|Switch$|.*Summary|Save|Restore|MergeV2Checkpoints|.*IsInitialized"
+    r"|.*Iterator|Queue|.*Dataset"
+)
 _ONE_REAL_OUTPUT = re.compile(r"FusedBatchNorm|(Ref)?Merge$")
 
 
@@ -35,7 +43,8 @@ def infer_outputs(graph: GraphDef, fed: set[str]) -> list[Ref]:
         and not (node.op == "Exit" and _loop_of(node, nodes) in ended)
     ]
     sources = {name for name, node in nodes.items() if node.op in PLACEHOLDERS and name != "saver_filename"}
-    reached = _descendants(sources | fed, users)
+    readers = {name for name, node in nodes.items() if node.op in BATCH_READERS}
+    reached = _descendants(sources | readers | fed, users)
     chosen = [node for node in ends if node.name in reached] or ends
     refs = [(node.name, index) for node in chosen for index in range(_output_count(graph, node))]
     if not refs:

@@ -47,8 +47,8 @@ def input_specs(
             raise Unsupported(f"{feed.name!r} cannot be an input: it is not a tensor of a known type")
         if shape is None and signature:
             shape = signature.shapes.get(feed.ref) or None  # old signatures write an unknown shape as an empty one
-        dims = _pinned(feed.name, shape, given[feed.name]) if feed.name in given else shape
-        specs[feed.name] = dtype, None if dims is None else list(_named(feed.name, dims, taken))
+        dims = pinned(feed.name, shape, given[feed.name]) if feed.name in given else shape
+        specs[feed.name] = dtype, None if dims is None else list(named_dims(feed.name, dims, taken))
     return specs
 
 
@@ -75,7 +75,7 @@ def _plain(type: TensorType) -> Shape | None:
     return None if type.shape is None else tuple(dim if isinstance(dim, int) else None for dim in type.shape)
 
 
-def _pinned(name: str, declared: Shape | None, given: Sequence[int | str | None]) -> Sequence[int | str | None]:
+def pinned(name: str, declared: Shape | None, given: Sequence[int | str | None]) -> Sequence[int | str | None]:
     """`given` may fix or name what the model leaves open. None and -1 keep a dim as it is."""
     if isinstance(given, str) or not all(map(_is_dim, given)):
         raise BadArgument(f"{given!r} is no shape for {name!r}", remedy="Give a list of sizes, names and None.")
@@ -92,7 +92,7 @@ def _is_dim(dim: object) -> bool:
     return dim is None or (isinstance(dim, str) and dim != "") or (isinstance(dim, Integral) and int(dim) >= -1)
 
 
-def _named(input_name: str, dims: Sequence[int | str | None], taken: set[str]) -> Iterator[int | str]:
+def named_dims(input_name: str, dims: Sequence[int | str | None], taken: set[str]) -> Iterator[int | str]:
     stem = re.sub(r"\W", "_", input_name.removesuffix(":0"))
     for axis, dim in enumerate(dims):
         if dim is None:

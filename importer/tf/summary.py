@@ -16,6 +16,7 @@ from graphferry.importer.tf.model import Model, open_model
 from graphferry.importer.tf.ordering import ancestors
 from graphferry.importer.tf.program import UNUSED, Program
 from graphferry.importer.tf.signatures import Signature, choose_signature, list_signatures, read_signature
+from graphferry.importer.tf.tensor_names import TensorFinder
 from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import Unsupported
 from graphferry.ir.types import spelt, tensor_type
@@ -28,6 +29,7 @@ def summarize_tensorflow(source: Source, reading: Reading) -> Summary:
     name = choose_signature(model, reading.signature or next(iter(listed.get(own_tag, ())), None))
     chosen = None if name is None else read_signature(model, name)
     program, boundary = Program(model.graph), None
+    reading = TensorFinder(program, chosen).resolved(reading)
     with contextlib.suppress(Unsupported):  # importing will say why
         boundary = find_boundary(program, chosen, reading.inputs, reading.outputs)
     roots = nodes = model.graph.nodes

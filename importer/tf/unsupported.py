@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from graphferry.formats.tf.records import ARGUMENT, NodeDef
+from graphferry.importer.tf.decoding.forms import suggest_decoding
 from graphferry.importer.tf.endpoints import PLACEHOLDERS
 from graphferry.ir.errors import Blocker, Unsupported
 from graphferry.ir.ops.custom import UNKNOWN_OPS_REMEDY
@@ -19,6 +20,7 @@ class UnsupportedOps(Unsupported):
         ]
         count = f"{len(ops)} ops are" if len(ops) > 1 else "1 op is"
         super().__init__("\n".join([f"{count} not supported:", *lines]), remedy=UNKNOWN_OPS_REMEDY)
+        suggest_decoding(self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.ops,), self.__dict__

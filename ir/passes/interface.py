@@ -29,6 +29,17 @@ class InterfaceEdits:
     def is_empty(self) -> bool:
         return not (self.rename or self.channels_first or self.channels_last)
 
+    def with_full_names(self, graph: Graph) -> "InterfaceEdits":
+        """As a cut may be given by the end of a tensor's name, so may an edit of it."""
+        names = [str(value.name) for value in (*graph.inputs, *graph.outputs)]
+
+        def full(short: str) -> str:
+            found = [name for name in names if name.endswith((f"/{short}", f"/{short}:0"))]
+            return found[0] if len(found) == 1 and short not in names and f"{short}:0" not in names else short
+
+        moved = ([*map(full, side)] for side in (self.channels_first, self.channels_last))
+        return InterfaceEdits({full(old): new for old, new in self.rename.items()}, *moved)
+
     def name_of(self, name: str) -> str:
         """Of an input."""
         return self._renamed("in:", name)

@@ -22,6 +22,7 @@ MANIFEST = "golden.json"
 VERSION = 1
 _FORMAT = "graphferry golden record"
 _READING = ("signature", "tag", "inputs", "outputs", "shapes")
+_SWITCHES = ("state", "decoded_inputs")  # stored only where they are on
 _RESTORE = "Restore the record, or remove it and record it again."
 
 
@@ -48,7 +49,7 @@ def write_record(record: Record, folder: Path) -> None:
         write_arrays(folder / file, arrays)
         samples.append({"file": file, "inputs": inputs, "outputs": outputs, "random": sorted(trial.random)})
     reading = {key: getattr(record.reading, key) or None for key in _READING}
-    reading |= {"state": True} if record.reading.state else {}
+    reading |= {key: True for key in _SWITCHES if getattr(record.reading, key)}
     manifest = {
         "format": _FORMAT,
         "version": VERSION,
@@ -74,7 +75,7 @@ def read_record(folder: Path) -> Record:
         return Record(
             model=str(model["path"]),
             model_format=model["format"],
-            reading=Reading(state=model.get("state") is True, **{key: model[key] for key in _READING}),
+            reading=Reading(**{key: model[key] for key in _READING} | {x: model.get(x) is True for x in _SWITCHES}),
             framework=framework["name"],
             framework_version=framework["version"],
             interface=interface,
@@ -158,11 +159,15 @@ def _output_entry(port: Port) -> dict[str, Any]:
         "precision": precision,
         "fixed_shape": port.is_shape_fixed,
         "constant": port.is_constant,
+        **({"labels": port.labels} if port.labels else {}),
     }
 
 
 def _output(entry: Any) -> Port:
     precision = None if entry["precision"] is None else DTYPES[entry["precision"]]
     return _port(entry)._replace(
-        precision=precision, is_shape_fixed=entry["fixed_shape"], is_constant=entry["constant"]
+        precision=precision,
+        is_shape_fixed=entry["fixed_shape"],
+        is_constant=entry["constant"],
+        labels=tuple(entry.get("labels", ())),
     )

@@ -38,6 +38,7 @@ class BoundTarget:
         self._inputs = self._match("input", source.inputs, inputs)
         self.outputs = self._match("output", source.outputs, outputs)
         paired = () if has_complex else (*source.inputs, *source.outputs)
+        self._labels = {port.name: port.labels for port in source.outputs if port.labels}
         self._pairs = {port.name for port in paired if port.is_complex}
         names = self._inputs | self.outputs
         self._retyped = {own: retyped[theirs] for own, theirs in names.items() if theirs in retyped}
@@ -88,6 +89,8 @@ class BoundTarget:
         if name in self._retyped:  # a result that the source's dtype cannot hold keeps its own, and so differs
             back = result.astype(self._retyped[name][0])
             result = back if np.array_equal(back.astype(result.dtype), result, equal_nan=True) else result
+        if (labels := self._labels.get(name)) and result.ndim in (1, 2) and result.shape[-1] == len(labels):
+            return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(result).tolist()]
         if name in self._pairs and result.shape[-1:] == (2,) and result.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
             result = from_pairs(result)
         perm = self._edits.permutation(name, result.ndim) if result.ndim >= 3 else None

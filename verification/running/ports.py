@@ -5,6 +5,7 @@ from typing import NamedTuple
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import DType
 from graphferry.ir.graph import Graph
+from graphferry.ir.passes.zip_maps import labels_of, zip_map_behind
 from graphferry.ir.types import TensorType, spelt, symbols_in
 from graphferry.ir.value import Value
 from graphferry.verification.judging.comparison import precisions
@@ -19,6 +20,7 @@ class Port(NamedTuple):
     precision: DType | None = None  # the narrowest float that it is computed through
     is_shape_fixed: bool = True  # by the shapes of the inputs
     is_constant: bool = False
+    labels: tuple[str | int, ...] = ()  # of a ZipMap's classes, for a target that gives the scores as a tensor
 
 
 class Interface(NamedTuple):
@@ -34,6 +36,7 @@ def interface_of(graph: Graph) -> Interface:
             precision=narrowest.get(result),
             is_shape_fixed=result.maybe_shape is not None and symbols_in(result.type) <= given,
             is_constant=result.tensor is not None,
+            labels=labels_of(zip_map) if (zip_map := zip_map_behind(result)) else (),
         )
         for output, result in zip(graph.outputs, graph.results, strict=True)
     ]

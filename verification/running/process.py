@@ -107,7 +107,7 @@ class RuntimeProcess:
 
     def run(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
         try:
-            results = list(self.call("run", feeds, outputs))
+            results = list(self.call("run", self._loader.encode(feeds) if self._loader.encode else feeds, outputs))
         except Rejected as rejection:
             self._retry(rejection)
             return self.run(feeds, outputs)

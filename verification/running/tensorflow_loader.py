@@ -15,10 +15,12 @@ from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.records import parse_ref, tensor_name
 from graphferry.formats.tf.schemas import Message
 from graphferry.importer.tf.boundary import top_level
+from graphferry.importer.tf.decoding.forms import encodings_of, source_inputs
 from graphferry.importer.tf.model import Model
 from graphferry.importer.tf.ordering import ancestors
 from graphferry.importer.tf.store import asset_paths, init_ops, restore_ops
 from graphferry.ir.graph import Graph
+from graphferry.verification.running.encoding import encoded
 from graphferry.verification.running.tensorflow_inlining import Inlined, callees
 from graphferry.verification.running.tensorflow_probe import TensorFlowProbe
 from graphferry.verification.running.tensorflow_state import carried_state, in_our_order
@@ -43,7 +45,7 @@ def tensorflow_loader(
     inputs, outputs = _tensor_names(chosen.inputs), _tensor_names(chosen.outputs)
     setup = _setup(model)
     if imported is not None:
-        inputs = {str(x.name): inputs.get(str(x.name), str(x.name)) for x in imported.inputs}
+        inputs = {name: inputs.get(name, name) for name in source_inputs(imported)}
         outputs = {str(x.name): outputs.get(str(x.name), str(x.name)) for x in imported.outputs}
         for name in imported.state:
             del inputs[name], outputs[f"{name}_next"]
@@ -72,7 +74,9 @@ def tensorflow_loader(
         fetches = {name: inlined().tensor(tensor) or tensor for name, tensor in outputs.items()}
         graph.node.extend(inlined().extension().node)
     session = partial(GraphSession, graph.SerializeToString(), feeds, fetches, setup, device, carried, plugins)
-    loader = Loader(session, partial(TensorFlowProbe, graph=graph, inlined=inlined, ports=outputs))
+    encode = partial(encoded, [] if imported is None else encodings_of(imported))
+    probe = partial(TensorFlowProbe, graph=graph, inlined=inlined, ports=outputs, encode=encode)
+    loader = Loader(session, probe, encode=encode)
     if imported is not None and carried:
         loader = loader._replace(arrange=partial(in_our_order, imported, carried))
     return loader._replace(retry=partial(_retried, loader))

@@ -28,10 +28,12 @@ class TensorFlowProbe(Probe):
         inlined: Callable[[], Inlined],
         ports: Mapping[str, str],
         notes: Sequence[str] = (),
+        encode: Callable[[Feeds], Feeds] = dict,
     ) -> None:
         """`graph` is the GraphDef that the session has, and `ports` are the tensors of its signature's outputs."""
         super().__init__(host, notes)
         self._graph, self._make_inlined, self._ports = graph, inlined, ports
+        self._encode = encode
 
     @cached_property
     def _inlined(self) -> Inlined:
@@ -46,10 +48,11 @@ class TensorFlowProbe(Probe):
 
     def _tensors(self, feeds: Feeds, names: Sequence[str], budget: int) -> dict[str, Array]:
         own = {name: tensor for name in names if (tensor := self._inlined.tensor(name))}
-        shown = self.host.call("tensors", feeds, [*dict.fromkeys(own.values())], budget) if own else {}
+        shown = self.host.call("tensors", self._encode(feeds), [*dict.fromkeys(own.values())], budget) if own else {}
         return {name: shown[tensor] for name, tensor in own.items() if tensor in shown}
 
     def run_part(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
+        feeds = self._encode(feeds)
         fed = {x if x in self.host.inputs else self._inlined.tensor(x): array for x, array in feeds.items()}
         fetches = [self._inlined.tensor(self._ports.get(name, name)) for name in outputs]
         if None in fetches:

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from graphferry.importer.tf.decoding.forms import encodings_of
 from graphferry.ir import dims, dtypes
 from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array, DType
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import MapType, OptionalType, SequenceType, Type
+from graphferry.verification.running.encoding import encodable
 from graphferry.verification.sampling.ranges import Usage, find_usage, vocabulary
 from graphferry.verification.sampling.sizes import Sizes
 
@@ -36,7 +38,8 @@ class Sampler:
 
     def draw(self, sizes: Sizes, style: Style) -> Feeds:
         draw = _Draw(self._rng, sizes, style, self._words)
-        return {str(x.name): draw.of_type(x.type, self._usage[x], str(x.name).lower()) for x in self._graph.inputs}
+        feeds = {str(x.name): draw.of_type(x.type, self._usage[x], str(x.name).lower()) for x in self._graph.inputs}
+        return encodable(encodings_of(self._graph), feeds)
 
 
 class _Draw:

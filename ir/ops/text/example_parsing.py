@@ -1,6 +1,7 @@
 """Reads one feature from serialized tf.train.Example messages."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,16 @@ def _example_class() -> Any:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+def serialized_example(features: Mapping[str, Array]) -> bytes:
+    example = _example_class()()
+    for key, values in features.items():
+        items = list(map(dtypes.encode, values)) if values.dtype == STRING else values.tolist()
+        listed = getattr(example.features.entries.add(key=dtypes.encode(key)).feature, _LISTS[values.dtype])
+        listed.SetInParent()
+        listed.value.extend(items)
+    return bytes(example.SerializeToString())
 
 
 @infer("ExampleFeature")
