@@ -23,6 +23,7 @@ def assert_golden(
     atol: float | None = None,
     trust: bool = False,
     timeout: float | None = None,
+    min_snr: float | None = None,
 ) -> Report:
     """Raise AssertionError unless `model` gives the outputs in the golden `record`. TensorFlow is not needed.
 
@@ -31,7 +32,7 @@ def assert_golden(
     __tracebackhide__ = True  # pytest then shows the caller's line
     edits = InterfaceEdits.of(rename, channels_first, channels_last)
     settings = Settings(rtol=rtol, atol=atol, trusted=trust, timeout=timeout)
-    report = check_golden(Path(record), None if model is None else Path(model), edits, settings)
+    report = check_golden(Path(record), None if model is None else Path(model), edits, settings, min_snr)
     if report.verdict == "differs":
         raise AssertionError(str(report))
     return report
