@@ -11,6 +11,7 @@ from graphferry.formats.format import Format, Loader, Source, Written
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.summary import Summary
 from graphferry.ir.graph import Graph
+from graphferry.ir.precision.arithmetic import Arithmetic
 
 if TYPE_CHECKING:
     from graphferry.formats.lite.records import LiteModel
@@ -21,6 +22,7 @@ class _LiteFormat(Format):
     suffix = ".tflite"
     file_suffixes = (".tflite", ".lite")
     runtimes = ("ai_edge_litert",)
+    options = frozenset({"precision"})
     has_fixed_point = True
 
     def recognise(self, file: OpenFile) -> Source | None:
@@ -58,6 +60,11 @@ class _LiteFormat(Format):
         from graphferry.exporter.lite import try_ops
 
         try_ops(graph, writing)
+
+    def arithmetic(self, writing: Writing) -> Arithmetic:
+        from graphferry.exporter.lite.arithmetic import LITERT_ARITHMETIC
+
+        return LITERT_ARITHMETIC
 
     def faults(self, graph: Graph) -> list[str]:
         from graphferry.exporter.lite.interface import interface_faults

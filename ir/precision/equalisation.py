@@ -24,7 +24,8 @@ Channels = tuple[Value, int]  # a tensor, and its axis of channels
 # How much of the imbalance goes. A dense layer's weights take it on, and unseen data needs room.
 _STRENGTH_BEFORE_DENSE, _STRENGTH = 0.75, 0.85
 _WEAKEST = 1 / 256  # a channel that stays below this share of the range may just have been idle
-_WORTH_AN_OP = 0.5  # the share of the noise that must remain at most
+# The most that may remain of the noise, if it takes a further op; and if that op parts two integer kernels.
+_WORTH_AN_OP, _WORTH_A_KERNEL = 0.5, 0.2
 
 
 class Chain:
@@ -32,7 +33,7 @@ class Chain:
 
     def __init__(self, first: Channels, layers: Mapping[Node, Layer], kernels: Mapping[Node, Kernel]) -> None:
         self.axes = dict([first])
-        self._layers = layers
+        self._layers, self._kernels = layers, kernels
         self._inner: dict[Node, list[Channels]] = {}
         queue = [first]
         for x, axis in queue:
@@ -67,8 +68,9 @@ class Chain:
         if factors is None or any(node.op in ("QuantizeLinear", "DequantizeLinear") for node in neighbours):
             return
         strangers = {x: self._strangers(x) for x in self.axes}
-        needs_ops = any(strangers[x] or not self._is_given(x) for x in self.axes)
-        if needs_ops and not (may_add_ops and np.square(factors).mean() <= _WORTH_AN_OP):
+        beyond = [node for x in self.axes for node in (strangers[x] if self._is_given(x) else [x.producer])]
+        worth = _WORTH_A_KERNEL if any(node in self._kernels for node in beyond) else _WORTH_AN_OP
+        if beyond and not (may_add_ops and np.square(factors).mean() <= worth):
             return
         for node, links in self._inner.items():
             for slot in _addends(node):

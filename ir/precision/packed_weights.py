@@ -80,7 +80,9 @@ class PackedWeights:
         return PackedMatrix(levels.reshape(matrix.shape), scales.reshape(rows, -1), 4)
 
     def _is_cast(self, layer: Layer) -> bool:
-        return self._arithmetic.folds_casts and not self._arithmetic.reads_integer_weights(layer.node)
+        """Kernels for packed weights do not find them from within a subgraph."""
+        is_read = all(node.graph is self.graph and self._arithmetic.reads_integer_weights(node) for node in layer.nodes)
+        return self._arithmetic.folds_casts and not is_read
 
     def _unpacked(self, b: Builder, layer: Layer, stored: Value, packed: PackedMatrix) -> Value:
         rows, blocks = packed.scales.shape

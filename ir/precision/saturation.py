@@ -18,7 +18,7 @@ _FLAT = 0.05 / STEPS  # of the curve's range
 
 def without_flat_ends(x: Value, spread: Spread) -> Spread:
     """`x` may go only into a curve, such as HardSwish or x * Sigmoid(x), that is flat beyond some point."""
-    points = np.linspace(spread.low.min(), spread.high.max(), _POINTS, dtype=FLOAT32)
+    points = np.linspace(float(spread.low.min()), float(spread.high.max()), _POINTS).astype(FLOAT32)
     curve = _curve(x, points)
     if curve is None or not np.isfinite(curve).all() or not np.ptp(curve):
         return spread
