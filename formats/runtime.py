@@ -37,6 +37,9 @@ class Session(Protocol):
 class Host(Session, Protocol):
     """The runtime's process. A session's arguments and results are what `executor.worker.wire` can carry."""
 
+    @property
+    def probe(self) -> Probe: ...
+
     def call(self, method: str | Callable[..., object], *arguments: object, on: partial[Session] | None = None) -> Any:
         """A method of the model's session, or a function that takes it first.
 
@@ -78,6 +81,8 @@ class Probe:
             return self._tensors(feeds, wanted, budget)
         except Rejected:
             self.host.run(feeds, self.host.outputs)  # this raises if the feeds are to blame
+            if self.host.probe is not self:  # it took another way of loading the model
+                return self.host.probe.tensors(feeds, names, budget=budget)
             self._find_hidden(feeds, wanted)
         return self._tensors(feeds, [name for name in wanted if name not in self._hidden], budget)
 

@@ -16,8 +16,10 @@ def successive_calls(graph: Graph, source: Runner, feeds: Feeds) -> Iterator[dic
     """`feeds` with the state that the model was saved with, and then with the state that each call leaves."""
     if not graph.state:
         return
-    with contextlib.suppress(Rejected):
+    state: dict[str, Any] = {}
+    with contextlib.suppress(Rejected):  # where the session cannot tell it, the first call starts from that in `feeds`
         state = source.call("saved_state") if isinstance(source, RuntimeProcess) else {}
+    with contextlib.suppress(Rejected):
         for _ in range(CALLS):
             given = {**feeds, **state}
             state = dict(zip(graph.state, source.run(given, [f"{name}_next" for name in graph.state]), strict=True))
