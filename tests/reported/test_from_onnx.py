@@ -53,6 +53,14 @@ MODELS = {
         w=(3, 2),
         one=[1],
     ),
+    "loop_with_only_a_count": model_of(
+        """(float[n, 3] x) => (float[] y) {
+            y = Loop(three, "") <body = turn(int64 i, bool go) => (bool again, float[] row) {
+                again = Identity(go) f = Cast<to=1>(i) row = Mul(x, f)
+            }>
+        }""",
+        three=3,
+    ),
     "template_that_is_fed": model_of(
         "(float[1, 4, h, w] x, float[4, 1, k, k] t) => (float[] y) { y = Conv<group=4>(x, t) }"
     ),
