@@ -86,6 +86,7 @@ class Format:
     has_complex = True  # else a complex number is a last axis of 2
     has_fixed_point = False  # its integer kernels rescale in fixed point, and so may be a whole step off
     has_maps = False  # else the output of a ZipMap is written as its scores
+    has_one_namespace = False  # so that an input and an output cannot share a name
     lists_outputs = True  # else whoever reads the file must name them
     is_traced = False  # `opened` makes its graph anew, so it is never a conversion of another model
 

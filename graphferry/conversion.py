@@ -97,7 +97,7 @@ def convert(
         step = _start_lossy_step(stack, lossy, format, writing, settings, verify) if lossy else None
         verifier = _start_verifier(stack, step.settings if step else settings, found, format) if verify else None
         _, graph = _read(stack, found, reading, verifier)
-        edits = edits.with_full_names(graph)
+        edits = edits.with_full_names(graph).fitted(graph, has_one_namespace=format.has_one_namespace)
         edited = edits.applied_to(graph)
         result = Report(_label(source), str(path), "unchecked", notes=list(graph.notes))
         if step is not None:
@@ -171,7 +171,8 @@ def verify(
             settings = replace(settings, data=list(data))
         verifier = _start_verifier(stack, settings, found, given.model.format) if min_snr is None else None
         readable, graph = _read(stack, found, reading, verifier)
-        given = replace(given, edits=edits.with_full_names(graph))
+        must_guess = not given.model.format.lists_outputs  # else the file tells whether an output is KEY_out
+        given = replace(given, edits=edits.with_full_names(graph).fitted(graph, has_one_namespace=must_guess))
         given.edits.check(graph)
         stage("Verifying")
         result = None if verifier is None else verifier.check(_label(source), given)

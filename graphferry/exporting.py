@@ -11,6 +11,7 @@ from graphferry.formats.options import Writing
 from graphferry.ir.collector import collector_paused
 from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
+from graphferry.ir.passes.interface import InterfaceEdits
 from graphferry.ir.passes.zip_maps import without_zip_maps
 
 # What it takes of a target, for each option that not all have.
@@ -75,4 +76,6 @@ def write(graph: Graph, format: Format, path: Path, writing: Writing) -> Written
 
 def fitted_to(format: Format, graph: Graph) -> tuple[Graph, list[str]]:
     """`graph` with the outputs that it has in `format`, and notes on what changed."""
+    if not (edits := InterfaceEdits().fitted(graph, has_one_namespace=format.has_one_namespace)).is_empty:
+        graph = edits.applied_to(graph)
     return (graph, []) if format.has_maps else without_zip_maps(graph)

@@ -37,6 +37,7 @@ class Onnx(Format):
     )
     usual_target = "SavedModel"
     has_complex = False
+    has_one_namespace = True
     has_maps = True
 
     def recognise(self, file: OpenFile) -> Source | None:

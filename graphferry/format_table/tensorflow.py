@@ -77,6 +77,7 @@ class _GraphDefFormat(_TensorFlowFormat):
     file_suffixes = (".pb", ".graphdef")
     classes = ("tensorflow.GraphDef",)
     lists_outputs = False
+    has_one_namespace = True
 
     def explicit(self, source: Source, reading: Reading, outputs: Iterable[str]) -> Reading:
         return reading._replace(outputs=list(outputs))
