@@ -1,28 +1,30 @@
 """Runs a source and a target side by side, and reaches a verdict."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading
+from graphferry.formats.runtime import Rejected
 from graphferry.formats.summary import Ports
 from graphferry.ir.errors import Error
 from graphferry.ir.graph import Graph
-from graphferry.verification.judging.comparison import Tolerance
-from graphferry.verification.judging.judgement import judge
-from graphferry.verification.locating.divergence import Search
+from graphferry.verification.check import Check
+from graphferry.verification.locating.divergence import Finding
 from graphferry.verification.locating.repro import check_folder, write_repro
-from graphferry.verification.reporting.report import Divergence, Report, TensorError
-from graphferry.verification.running.binding import BoundTarget
+from graphferry.verification.reporting.report import Report, TensorError
+from graphferry.verification.running.calls import successive_calls
 from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for, target_runtime_for
 from graphferry.verification.running.ports import interface_of
 from graphferry.verification.running.process import RuntimeLost, RuntimeProcess
 from graphferry.verification.running.runners import Runner
 from graphferry.verification.sampling.data import read_samples
-from graphferry.verification.sampling.trials import Trial
+from graphferry.verification.sampling.samples import Feeds
+from graphferry.verification.sampling.trials import TrialFinder
 from graphferry.verification.settings import Settings, TargetFile
+from graphferry.verification.sides import Sides
 
 
 class Evidence(NamedTuple):
@@ -40,12 +42,10 @@ class Verifier:
     ) -> None:
         self._excerpt_format = excerpt_format
         self._settings = settings
-        self._tolerance = Tolerance(settings.rtol, settings.atol)
         self._source_format, self._target_format = source_format, target_format
-        self._stack = ExitStack()
+        self._stack = contextlib.ExitStack()
         if settings.repro is not None:
             check_folder(Path(settings.repro))
-        self._notes: list[str] = []
         self.evidence = Evidence()
 
     def __enter__(self) -> Self:
@@ -69,59 +69,44 @@ class Verifier:
         bound = self._target_side.open(target, interface)
         self.evidence = Evidence(target_names=Ports(*(dict.fromkeys(names, "") for names in bound.own_names)))
         source = self._source_side.runner()
-        trials = self._source_side.trials(source, self._samples)
+        finder = TrialFinder(self._graph, source)
+        trials = self._source_side.trials(source, self._samples, finder)
         notes = [*self._target_side.notes, *self._source_side.notes]
         if not trials:
             return Report(source_label, target.label, "unchecked", notes=notes)
+        with contextlib.suppress(Rejected):
+            trials += map(finder.run, successive_calls(self._graph, source, trials[0].feeds))
+        sides = Sides(self._graph, self._source.format, source, target, bound)
+        check = Check(sides, interface.outputs, finder, self._settings)
         try:
-            judgement = judge(interface.outputs, trials, bound, self._tolerance)
+            judgement = check.run(trials)
         except RuntimeLost as error:
             error.locate(file=target.label)
             raise
-        divergence = self._divergence(judgement.failed, source, bound, target) if judgement.failed else None
-        if divergence is None and self._settings.traces:
-            self._trace((judgement.failed or trials)[0], source, bound, target)
+        if self._settings.traces:
+            self.evidence = self.evidence._replace(trace=check.trace())
+        coverage, finding = check.coverage(), check.finding
+        gaps = coverage.gaps if coverage else []
         is_proof = all(isinstance(runner, RuntimeProcess) for runner in (source, bound.runner))
-        verdict = judgement.verdict(is_proof=is_proof, is_excused=divergence is not None and divergence.is_harmless)
-        notes += [*self._notes, *judgement.notes]
-        runtimes = (source.runtime, bound.runtime)
-        return Report(source_label, target.label, verdict, *runtimes, len(trials), judgement.outputs, notes, divergence)
+        notes += [*_caveats(sides, trials[0].feeds), *sides.notes, *check.notes, *self._repro(finding, source)]
+        notes = list(dict.fromkeys([*notes, *judgement.notes, *gaps]))
+        verdict = judgement.verdict(is_proof=is_proof, has_gaps=bool(gaps))
+        evidence = len(check.trials), judgement.outputs, notes, finding and finding.divergence, coverage
+        return Report(source_label, target.label, verdict, source.runtime, bound.runtime, *evidence)
 
-    def _search(self, source: Runner, bound: BoundTarget, target: TargetFile) -> Search:
-        outputs = None if target.model.format.lists_outputs else [*dict.fromkeys(bound.outputs.values())]
-        return Search(self._graph, source, bound, target.model.read(Reading(outputs=outputs)))
-
-    def _trace(self, trial: Trial, source: Runner, bound: BoundTarget, target: TargetFile) -> None:
+    def _repro(self, finding: Finding | None, source: Runner) -> list[str]:
+        """Write it, if that is asked for. Gives the notes on that."""
+        if finding is None or (folder := self._settings.repro) is None:
+            return []
         try:
-            self.evidence = self.evidence._replace(trace=self._search(source, bound, target).trace(trial))
-        except Error as error:
-            self._notes.append(f"The error along the graph could not be measured: {error.cause}")
+            write_repro(Path(folder), finding, source, self._source, self._reading, self._excerpt_format)
+        except (Error, OSError) as error:
+            return [f"The node could not be written to {folder}: {error}"]
+        return [f"That node, with its inputs, is in {folder}."]
 
-    def _divergence(
-        self, failed: list[Trial], source: Runner, bound: BoundTarget, target: TargetFile
-    ) -> Divergence | None:
-        """The first that is a fault; or a harmless one, if all are."""
-        try:
-            search = self._search(source, bound, target)
-            for trial in failed:
-                finding = search.run(trial, self._tolerance)
-                if finding is None or not finding.divergence.is_harmless:
-                    break
-        except Error as error:
-            self._notes.append(f"The first divergence could not be located: {error.cause}")
-            return None
-        if finding is not None and self._settings.repro is not None:
-            try:
-                write_repro(
-                    Path(self._settings.repro),
-                    finding,
-                    trial.feeds,
-                    source,
-                    self._source,
-                    self._reading,
-                    self._excerpt_format,
-                )
-                self._notes.append(f"That node, with its inputs, is in {self._settings.repro}.")
-            except (Error, OSError) as error:
-                self._notes.append(f"The node could not be written to {self._settings.repro}: {error}")
-        return finding and finding.divergence
+
+def _caveats(sides: Sides, feeds: Feeds) -> Iterator[str]:
+    for runner, own in ((sides.source, feeds), (sides.target.runner, sides.target.feeds_for(feeds))):
+        if isinstance(runner, RuntimeProcess):
+            with contextlib.suppress(Error):
+                yield from runner.probe.caveats(own)

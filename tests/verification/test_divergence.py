@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 
 import graphferry
-from graphferry.verification.locating.counterparts import Counterparts
 from harness.pairs import FIXTURES, cli, saved
 from harness.rewrites import model_of
 
@@ -157,18 +156,20 @@ def test_accumulated_rounding_is_told_from_a_jump(tmp_path):
     source = logistic_map("a{i} = Sub(one, x{i})  b{i} = Mul(a{i}, x{i})  x{j} = Mul(b{i}, r)")
     target = logistic_map("c{i} = Sub(one, x{i})  d{i} = Mul(r, x{i})  x{j} = Mul(c{i}, d{i})")
     report = graphferry.verify(*pair(tmp_path, source, target))
+    assert report.verified
+    assert "amplifies rounding" in str(report)
+    report = graphferry.verify(*pair(tmp_path, source, target), rtol=1e-3)
     assert (report.verdict, report.divergence.kind) == ("differs", "rounding")
 
 
 ARG_MAX = "(float[n, 4] x) => (int64[n, 1] y) {{ [pick] y = {} (x) }}"
 
 
-def test_a_tie_is_no_fault(tmp_path):
+def test_another_rule_for_equals_is_no_tie(tmp_path):
     source = saved(tmp_path / "a.onnx", ARG_MAX.format("ArgMax <axis = 1>"))
     target = saved(tmp_path / "b.onnx", ARG_MAX.format("ArgMax <axis = 1, select_last_index = 1>"))
     report = graphferry.verify(source, target, data={"x": [[1.0, 3, 3, 0], [5, 1, 2, 0]]})
-    assert (report.verdict, report.divergence.kind) == ("verified", "tie")
-    assert str(report).endswith("up to ties")
+    assert (report.verdict, report.divergence.kind) == ("differs", "jump")
 
 
 def test_a_wrong_choice_is_no_tie(tmp_path):
@@ -208,11 +209,6 @@ def test_a_fault_is_found_behind_a_swish_that_tensorflow_fuses(tmp_path):
     graphferry.convert(saved(tmp_path / "b.onnx", text % "Cos"), tmp_path / "target", verify=False)
     report = graphferry.verify(saved(tmp_path / "a.onnx", text % "Sin"), tmp_path / "target")
     assert (report.verdict, report.divergence.node) == ("differs", "last")
-
-
-def test_tiny_tensors_are_paired_only_if_they_are_alike():
-    others = Counterparts({"near": np.array(4.54e-5, np.float32), "same": np.array(4.4723e-5, np.float32)})
-    assert others.matching(np.array(4.4724e-5, np.float32), None).name == "same"
 
 
 def test_the_source_runtime_s_integer_kernels_are_no_fault_of_the_target(tmp_path):

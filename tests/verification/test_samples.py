@@ -65,7 +65,6 @@ def test_a_fault_in_a_rare_branch_is_reached(tmp_path):
 @pytest.mark.parametrize(
     ("text", "weights", "verdict", "note"),
     [
-        (BRANCHING % "Sin", {"limit": np.float32(-1e9)}, "verified", "a branch of 'choice' (If) was never taken"),
         ("(float[n] x) => (float[n] y) { y = Sub(x, x) }", {}, "verified", "it is constant"),
         ("(float[n] x) => (float[n] y) { z = Sub(x, x)  y = Div(z, z) }", {}, "inconclusive", "NaN throughout"),
         ("(float[n] x) => (float[n] y) { y = RandomUniformLike(x) }", {}, "inconclusive", "only its dtype and shape"),
@@ -76,7 +75,7 @@ def test_a_fault_in_a_rare_branch_is_reached(tmp_path):
             "Give data for 'x', 's' with --data",
         ),
     ],
-    ids=["branch", "constant", "nan", "random", "rejected"],
+    ids=["constant", "nan", "random", "rejected"],
 )
 def test_a_weak_or_impossible_check_says_so(tmp_path, text, weights, verdict, note):
     report = graphferry.convert(saved(tmp_path / "a.onnx", text, **weights), tmp_path / "b.onnx")

@@ -1,4 +1,4 @@
-"""Compares two results, within a tolerance that follows the dtype and the scale of the expected one."""
+"""Compares two results within a fixed tolerance: the user's, or one that serves where no graph says more."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +22,14 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    @property
+    def is_zero(self) -> bool:
+        return self.rtol == self.atol == 0
 
     def bounds(self, expected: Array, precision: DType | None = None) -> tuple[float, float]:
         """`precision` is the narrowest float that went into `expected`."""
@@ -82,6 +90,17 @@ def compare(expected: Any, got: Any, tolerance: Tolerance, precision: DType | No
     return Difference(np.inf, fault) if fault else _compare_elements(expected, got, tolerance, precision)
 
 
+def is_alike_in_form(expected: Any, got: Any) -> bool:
+    """Whether the two have the same kind, keys, dtypes and shapes."""
+    if isinstance(expected, dict) and isinstance(got, dict):
+        return expected.keys() == got.keys()
+    if isinstance(expected, list) and isinstance(got, list):
+        return len(expected) == len(got) and all(map(is_alike_in_form, expected, got))
+    if any(isinstance(result, list | dict | None) for result in (expected, got)):
+        return expected is got
+    return type_difference(np.asarray(expected), np.asarray(got)) is None
+
+
 def type_difference(expected: Array, got: Array) -> str | None:
     if (expected.dtype, expected.shape) == (got.dtype, got.shape):
         return None
@@ -104,10 +123,18 @@ def _compare_elements(expected: Array, got: Array, tolerance: Tolerance, precisi
     error = float(errors.max(initial=0))
     if matches.all():
         return Difference(error, None)
-    worst = np.unravel_index(np.argmax(np.where(matches, -1.0, errors)), errors.shape)
+    return Difference(error, described(expected, got, np.where(matches, 0, errors)))
+
+
+def described(expected: Array, got: Array, excess: Array) -> str:
+    """`excess` is 0 where the two match, and largest where they differ most."""
+    if fault := type_difference(expected, got):
+        return fault
+    excess = np.broadcast_to(excess, expected.shape)
+    worst = np.unravel_index(np.argmax(excess), excess.shape)
     where = f"at {list(map(int, worst))} " if worst else ""
-    count = f"{np.count_nonzero(~matches)} of {matches.size} values differ"
-    return Difference(error, f"{count}; {where}got {_shown(got[worst])}, expected {_shown(expected[worst])}")
+    count = f"{np.count_nonzero(excess)} of {excess.size} values differ"
+    return f"{count}; {where}got {_shown(got[worst])}, expected {_shown(expected[worst])}"
 
 
 def _shown(element: Any) -> str:

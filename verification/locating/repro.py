@@ -11,7 +11,6 @@ from graphferry.verification.locating.divergence import Finding
 from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.running.runners import Runner
 from graphferry.verification.running.tensorflow_probe import placeholder_name
-from graphferry.verification.sampling.samples import Feeds
 
 _FILES = {"README.txt", "model.onnx", "model.pb", "model.tflite", "sample.npz", "target_output.npz"}
 
@@ -24,12 +23,11 @@ def check_folder(folder: Path) -> None:
 
 
 def write_repro(
-    folder: Path, finding: Finding, feeds: Feeds, runner: Runner, source: Source, reading: Reading, format: Format
+    folder: Path, finding: Finding, runner: Runner, source: Source, reading: Reading, format: Format
 ) -> None:
-    step, real = finding.step, finding.source_tensors
-    frontier = {parent for each in finding.merged for parent in each.parents} - finding.merged
-    inputs = {x.tensor: real.get(x.tensor, x.own) for x in sorted(frontier, key=lambda x: x.tensor)}
-    expected = real.get(step.tensor, step.own)
+    step, feeds, expected = finding.step, finding.feeds, finding.step.expected
+    inputs = {x.tensor: x.expected for x in sorted(finding.frontier, key=lambda x: x.tensor) if x.expected is not None}
+    assert expected is not None
     name = f"model{format.suffix}"
     if isinstance(runner, RuntimeProcess):
         model = runner.probe.excerpt(feeds, inputs, step.tensor, expected)
@@ -42,8 +40,8 @@ def write_repro(
     (folder / "README.txt").write_text(_explanation(finding, name), "utf-8", "backslashreplace")
     (folder / name).write_bytes(model)
     write_arrays(folder / "sample.npz", {f"in:{key}": x for key, x in fed.items()} | {f"out:{step.tensor}": expected})
-    if finding.got is not None:
-        write_arrays(folder / "target_output.npz", {step.tensor: finding.got.array})
+    if step.counterpart is not None:
+        write_arrays(folder / "target_output.npz", {step.tensor: step.counterpart.array})
 
 
 def _rewritten(source: Source, reading: Reading, format: Format) -> bytes:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 _CALL_SCOPES = re.compile(r"^((Stateful)?PartitionedCall(_\d+)?/)+")
+_SCOPE = re.compile(r"[\w.-]*/(?=.)")
 
 
 def without_calls(name: str) -> str:
@@ -30,5 +31,8 @@ class ShortNames:
 
 
 def _endings(name: str) -> Iterator[str]:
-    parts = name.split("/")
-    return (ending for count in range(1, len(parts) + 1) if (ending := "/".join(parts[-count:])))
+    """The shortest first."""
+    starts = [0]
+    while scope := _SCOPE.match(name, starts[-1]):
+        starts.append(scope.end())
+    return (name[start:] for start in reversed(starts))

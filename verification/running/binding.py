@@ -10,7 +10,7 @@ from graphferry.ir import dtypes
 from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import BadArgument
 from graphferry.ir.passes.interface import OUT, InterfaceEdits
-from graphferry.verification.locating.counterparts import name_key
+from graphferry.verification.judging.counterparts import name_key
 from graphferry.verification.running.ports import Interface, Port
 from graphferry.verification.running.runners import Runner
 
@@ -35,12 +35,12 @@ class BoundTarget:
         self.notes: list[str] = []
         self.runner, self._edits = runner, edits
         self.own_names = inputs, outputs
-        self._inputs = self._match("input", source.inputs, inputs)
+        self.inputs = self._match("input", source.inputs, inputs)
         self.outputs = self._match("output", source.outputs, outputs)
         paired = () if has_complex else (*source.inputs, *source.outputs)
         self._labels = {port.name: port.labels for port in source.outputs if port.labels}
         self._pairs = {port.name for port in paired if port.is_complex}
-        names = self._inputs | self.outputs
+        names = self.inputs | self.outputs
         self._retyped = {own: retyped[theirs] for own, theirs in names.items() if theirs in retyped}
 
     def _match(self, kind: str, ports: Sequence[Port], offered: Sequence[str]) -> dict[str, str]:
@@ -69,11 +69,11 @@ class BoundTarget:
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         results = self.runner.run(self.feeds_for(feeds), [self.outputs[name] for name in outputs])
-        return list(map(self._inward, outputs, results))
+        return list(map(self.inward, outputs, results))
 
     def feeds_for(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The source's feeds as the target takes them."""
-        return {theirs: self._outward(name, feeds[name]) for name, theirs in self._inputs.items()}
+        return {theirs: self._outward(name, feeds[name]) for name, theirs in self.inputs.items()}
 
     def _outward(self, name: str, feed: Any) -> Any:
         if not isinstance(feed, np.ndarray):
@@ -83,7 +83,7 @@ class BoundTarget:
         feed = feed.astype(self._retyped[name][1]) if name in self._retyped else feed
         return to_pairs(feed) if name in self._pairs else feed
 
-    def _inward(self, name: str, result: Any) -> Any:
+    def inward(self, name: str, result: Any) -> Any:
         if not isinstance(result, np.ndarray):
             return result
         if name in self._retyped:  # a result that the source's dtype cannot hold keeps its own, and so differs

@@ -75,9 +75,9 @@ class SourceSide:
                 self.notes.append(f"{_NOT_CONSULTED}: it cannot load the source: {error.cause}")
         return ExecutorRunner(self._graph, self._settings.timeout)
 
-    def trials(self, runner: Runner, samples: Sequence[Feeds] | None) -> list[Trial]:
+    def trials(self, runner: Runner, samples: Sequence[Feeds] | None, finder: TrialFinder | None = None) -> list[Trial]:
         """On `samples`, or else on generated ones. If there are none, the notes say why."""
-        finder = TrialFinder(self._graph, runner)
+        finder = finder or TrialFinder(self._graph, runner)
         try:
             trials = finder.generated() if samples is None else finder.given(samples)
             if trials and samples is None:
@@ -85,16 +85,7 @@ class SourceSide:
         except RuntimeLost as error:
             self.notes.append(f"On the source, {error.cause}. Try your own inputs, with --data.")
             return []
-        if not trials and finder.rejection is not None:
-            names = ", ".join(repr(value.name) for value in self._graph.inputs)
-            self.notes.append(f"{runner.runtime} rejects every generated sample: {finder.rejection.cause}")
-            self.notes.append(f"Give data for {names} with --data samples.npz.")
-        if finder.silencers:
-            listed = ", ".join(map(repr, finder.silencers))
-            self.notes.append(f"The model is random. It was checked with that turned off, by zeros in {listed}.")
-        if one_sided := finder.branches.one_sided:
-            listed = ", ".join(one_sided[:3]) + f" and {len(one_sided) - 3} more" * (len(one_sided) > 3)
-            self.notes.append(f"The check is weak: a branch of {listed} was never taken. Reach it with --data.")
+        self.notes += finder.notes(trials)
         return trials
 
 

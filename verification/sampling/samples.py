@@ -12,8 +12,9 @@ from graphferry.ir.dtypes import Array, DType
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import MapType, OptionalType, SequenceType, Type
 from graphferry.verification.running.encoding import encodable
-from graphferry.verification.sampling.ranges import Usage, find_usage, vocabulary
+from graphferry.verification.sampling.boxes import boxes_for
 from graphferry.verification.sampling.sizes import Sizes
+from graphferry.verification.sampling.usage import Usage, Usages, vocabulary
 
 Feeds = dict[str, Any]
 
@@ -25,21 +26,38 @@ class Style(Enum):
     WILD = "negative values and zeros"
     TAME = "small positive values"  # for logarithms, divisors and indices that the graph hides
     PLAIN = "ones and false for scalars"  # which turns dropout and training off
-    NEGATIVE = "negative values"  # these two serve to reach further branches
-    LARGE = "large values"
+    SPANNING = "the range that the model's own rescaling implies"
 
 
 class Sampler:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._usage = find_usage(graph)
+        usages = Usages(graph)
+        self.usage = {str(x.name): usages.of(x) for x in graph.inputs}
         self._words = vocabulary(graph) if any("string" in str(x.type) for x in graph.inputs) else []
         self._rng = np.random.default_rng(0)
 
     def draw(self, sizes: Sizes, style: Style) -> Feeds:
         draw = _Draw(self._rng, sizes, style, self._words)
-        feeds = {str(x.name): draw.of_type(x.type, self._usage[x], str(x.name).lower()) for x in self._graph.inputs}
+        feeds = {
+            str(x.name): draw.of_type(x.type, self.usage[str(x.name)], str(x.name).lower()) for x in self._graph.inputs
+        }
+        return self.feedable(feeds)
+
+    def feedable(self, feeds: Feeds) -> Feeds:
+        """With values that survive the encoding in which the source takes them."""
         return encodable(encodings_of(self._graph), feeds)
+
+
+def spanning(rng: np.random.Generator, shape: tuple[int, ...], span: float) -> Array:
+    """From 0 to `span`. Each slice has a brightness of its own, or else pooling would make all channels alike."""
+    values = rng.uniform(0, span, shape)
+    for axis, size in enumerate(shape):
+        gains = (
+            rng.uniform(0.2, 1, size) if size <= 4 else np.abs(np.sin(rng.uniform(0, 3) + np.arange(size) * 4 / size))
+        )
+        values *= np.sqrt(gains / gains.max(initial=1e-9)).reshape(-1, *[1] * (len(shape) - axis - 1))
+    return values
 
 
 class _Draw:
@@ -65,22 +83,24 @@ class _Draw:
         is_scalar = np.prod(shape) == 1
         if dtype == dtypes.STRING:
             return self.text(shape, usage)
-        if "mask" in name and shape and not usage.limits:
+        if usage.boxes is not None and shape[-1:] == (4,):
+            return boxes_for(usage.boxes, shape, self.rng, self.size)
+        if ("mask" in name or (usage.is_flag and len(shape) > 1 and not usage.edges)) and shape and not usage.limits:
             kept = self.rng.integers(1, max(shape[-1], 1) + 1, (*shape[:-1], 1))
             return np.arange(shape[-1]) < kept
         if dtype == dtypes.BOOL:
             if is_scalar and self.style is not Style.WILD:
-                return np.full(shape, self.style is Style.LARGE)
+                return np.full(shape, False)
             return self.rng.random(shape) < 0.6
         if dtypes.is_integer(dtype) or (usage.is_whole and (usage.limits or usage.is_size)):
             return self.integers(dtype, shape, usage, name)
         if self.style is Style.PLAIN and is_scalar:
             return np.ones(shape)
-        if self.style is Style.TAME:
+        if self.style is Style.TAME or usage.is_score:
             return self.rng.uniform(0.05, 0.95, shape)
-        if self.style is Style.NEGATIVE:
-            return -self.rng.uniform(0.05, 3, shape)
-        values = self.rng.standard_normal(shape) * (30 if self.style is Style.LARGE else 1)
+        if self.style is Style.SPANNING and usage.span and not usage.sets_sizes:
+            return spanning(self.rng, shape, usage.span)
+        values = self.rng.standard_normal(shape)
         if dtypes.is_complex(dtype):
             values = values + 1j * self.rng.standard_normal(shape)
         return values if is_scalar else np.where(self.rng.random(shape) < _SHARE_OF_ZEROS, 0, values)
@@ -91,6 +111,8 @@ class _Draw:
         if limits:
             top = min(*limits, int(dtypes.highest(dtype))) if dtypes.is_integer(dtype) else min(limits)
             values = self.rng.integers(0, max(top, 1), shape)
+            if values.size > 3:
+                values.flat[1:3] = max(top, 1) - 1, 0
             words = [word for word in words if 0 <= word < top]
         elif self.style is Style.PLAIN:
             return np.ones(shape)

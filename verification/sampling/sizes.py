@@ -12,6 +12,8 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim, Sym
 from graphferry.ir.errors import Error
 from graphferry.ir.graph import Body, Graph, Node
+from graphferry.ir.registry import has_trait
+from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType, Type
 from graphferry.verification.sampling.size_constraints import Equality, equalities
 
@@ -49,7 +51,10 @@ class SizeChooser:
         # A dim that leads one input and not another, as a count of anchors does, is the batch only if none other is.
         leading = [group for group in self._groups if 0 in group.axes]
         self._batches = [group for group in leading if group.axes == {0}] or leading
-        self._ladder = [*_LADDER, *itertools.islice(dict.fromkeys(_sizes_that_reshapes_want(nodes)), 8)]
+        wanted = list(dict.fromkeys(_sizes_that_reshapes_want(nodes)))[:8]
+        # No equality says what suits a reshape of a tensor of unknown rank.
+        blind = _sizes_that_reshapes_want([x for x in nodes if x.op == "Reshape" and x.input(0).maybe_shape is None])
+        self._ladder = list(dict.fromkeys([_LADDER[0], *itertools.islice(blind, 1), *_LADDER, *wanted]))
 
     def candidates(self, batches: Sequence[int], avoid: Sizes) -> list[Sizes]:
         """Best first. `avoid` is an earlier choice, from which each dim should differ."""
@@ -72,6 +77,10 @@ class SizeChooser:
         """`sizes` with `size` for the dim `name`, and with the dims that depend on it following."""
         group = next(group for group in self._groups if name in group.names)
         return self._solved(sizes | dict.fromkeys(group.names, size), pinned=group)
+
+    def tied_to(self, name: str) -> frozenset[str]:
+        """The dims that must have the same size."""
+        return next(group.names for group in self._groups if name in group.names)
 
     def fits(self, sizes: Sizes) -> bool:
         lengths = (dims.evaluate(dim, sizes) for dim in self._dims)
@@ -191,8 +200,13 @@ def _retyped(graph: Graph, types: Sequence[Type]) -> Graph | None:
 def with_ranks(graph: Graph) -> list[Graph]:
     """`graph` itself; or, if an input's rank is unknown, a copy for each rank that its ops can take."""
     unranked = [x for x in graph.inputs if isinstance(x.type, TensorType) and x.maybe_shape is None]
+    # Beside real data, an input that only enters elementwise ops is a rate or a scale.
+    scalars = [x for x in unranked if all(has_trait(user.op, Trait.ELEMENTWISE) for user in x.users)]
+    scalars = scalars if len(scalars) < len(unranked) else []
     copies = [
-        _retyped(graph, [x.typed([None] * rank) if x in unranked else x.type for x in graph.inputs])
+        _retyped(
+            graph, [x.typed([None] * rank * (x not in scalars)) if x in unranked else x.type for x in graph.inputs]
+        )
         for rank in (_LIKELY_RANKS if unranked else ())
     ]
     return [copy for copy in copies if copy is not None] or [graph]

@@ -109,6 +109,13 @@ def _labelled_forest(attrs: Attrs, prefix: str, target_count: int) -> Forest:
     )
 
 
+def forest_of(op: str, attrs: Attrs) -> Forest:
+    if op == "TreeEnsemble":
+        return _positional_forest(attrs)
+    prefix = "target" if op == "TreeEnsembleRegressor" else "class"
+    return _labelled_forest(attrs, prefix, max(attrs.get(f"{prefix}_ids") or [0]) + 1)
+
+
 def _evaluate(b: Builder, x: Value, forest: Forest, aggregate: str | int) -> tuple[Value, Value]:
     """The leaves that the rows reach, and their scores."""
     dtype = FLOAT64 if FLOAT64 in (x.dtype, forest.splits.dtype) else FLOAT32

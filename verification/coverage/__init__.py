@@ -1,0 +1,1 @@
+"""What the samples reach, and the means to check the rest."""
