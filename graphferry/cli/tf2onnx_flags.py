@@ -11,7 +11,7 @@ from graphferry.cli.options import F, split_names, together
 _SOURCE_FLAGS = ("--graphdef", "--input", "--checkpoint", "--keras", "--tflite", "--tfjs")
 _LIST_FLAGS = (
     *("--inputs-as-nchw", "--outputs-as-nchw", "--rename-inputs", "--rename-outputs"),
-    *("--ignore_default", "--use_default", "--custom-ops", "--extra_opset"),
+    *("--ignore_default", "--custom-ops", "--extra_opset"),
 )
 _INSTEAD = {
     "--concrete_function": "Choose a signature with --signature. Or, in Python: loaded = tf.saved_model.load(SOURCE); "
@@ -38,6 +38,7 @@ def tf2onnx_flags(function: F) -> F:
         click.option("--debug", is_flag=True, hidden=True),
         *(click.option(flag, multiple=True, callback=split_names, hidden=True) for flag in _LIST_FLAGS),
         *(ignored(flag, is_flag=flag == "--dequantize", default=None, callback=_refuse) for flag in _INSTEAD),
+        ignored("--use_default"),  # a default holds unless its placeholder is among the inputs
         ignored("--large_model", is_flag=True),  # external data needs no flag
         ignored("--continue_on_error", is_flag=True),  # what tf2onnx then writes does not load
         ignored("--verbose", "-v", count=True),  # the report is always printed
@@ -60,7 +61,7 @@ def translate(paths: Sequence[str], options: dict[str, Any]) -> tuple[str, str]:
     options["channels_first"] += options.pop("inputs_as_nchw") + options.pop("outputs_as_nchw")
     _translate_platform(options.pop("platform"), options)
     _translate_domains(options.pop("custom_ops"), options.pop("extra_opset"), options)
-    naming = {x: options.pop(x) for x in ("rename_inputs", "rename_outputs", "ignore_default", "use_default")}
+    naming = {x: options.pop(x) for x in ("rename_inputs", "rename_outputs", "ignore_default")}
     naming["use_graph_names"] = options.pop("use_graph_names")
     if saved_model is not None or any(naming.values()):
         from graphferry.cli.tf2onnx_names import name_ports

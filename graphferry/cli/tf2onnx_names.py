@@ -31,18 +31,16 @@ def name_ports(
     rename_inputs: Sequence[str],
     rename_outputs: Sequence[str],
     ignore_default: Sequence[str],
-    use_default: Sequence[str],
     use_graph_names: bool,
 ) -> None:
     """Set `inputs`, `outputs` and `rename` in `options`."""
     found = detect(source)
     for side, ports in _signature(found, options).items():
         _follow_signature(options, side, ports, use_graph_names)
-    if ignore_default or use_default:
+    if ignore_default:
         inputs = options["inputs"] or _ports(found, options)["inputs"]
         nodes = {name.removesuffix(":0") for name in inputs}
-        inputs += [f"{node}:0" for node in ignore_default if node not in nodes]
-        options["inputs"] = [name for name in inputs if name.removesuffix(":0") not in use_default]
+        options["inputs"] = inputs + [f"{node}:0" for node in ignore_default if node not in nodes]
     if not (rename_inputs or rename_outputs):
         return
     ports_by_side = _ports(found, options)

@@ -73,9 +73,12 @@ AS_TF2ONNX = pytest.mark.parametrize(
         ("--saved-model v1 --rename-inputs A,B,C --rename-outputs V,W,X", "A=3 B=2 C=1 V=2 W=3 X=1"),
         ("--saved-model v1 --use-graph-names", "m:0=3 c:0=2 q:0=1 o3:0=2 o1:0=3 o2:0=1"),
         ("--keras k.keras --rename-inputs A,B --rename-outputs V,W", "A=1 B=2 V=2 W=1"),
-        ("--graphdef default.pb --inputs x:0,bias:0 --outputs y:0 --use_default bias", "x:0=2 y:0=2"),
-        ("--graphdef default.pb --inputs x:0,bias:0 --outputs y:0 --ignore_default bias", "x:0=2 bias:0=1 y:0=2"),
-        ("--graphdef default.pb --inputs x:0 --outputs y:0 --target tensorrt --custom-ops Mine", "x:0=2 y:0=2"),
+        ("--graphdef default.pb --inputs x:0 --outputs y:0 --use_default bias", "x:0=2 y:0=2"),
+        ("--graphdef default.pb --inputs x:0 --outputs y:0 --ignore_default bias", "x:0=2 bias:0=1 y:0=2"),
+        (
+            "--graphdef default.pb --inputs x:0,bias:0 --outputs y:0 --target tensorrt --custom-ops Mine",
+            "x:0=2 bias:0=1 y:0=2",
+        ),
     ],
 )
 
