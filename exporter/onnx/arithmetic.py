@@ -1,6 +1,6 @@
-"""The forms that ONNX Runtime turns into fast kernels as it loads a file."""
+"""The forms that runtimes turn into fast kernels as they load an ONNX file."""
 
-from graphferry.ir.dtypes import UINT8
+from graphferry.ir.dtypes import INT8, UINT8
 from graphferry.ir.graph import Node
 from graphferry.ir.precision.arithmetic import Arithmetic
 
@@ -29,5 +29,12 @@ ONNX_RUNTIME = Arithmetic(
     sums_pairs_in_16_bits=_sums_pairs,
     reads_integer_weights=lambda node: node.op == "MatMul" and node.input(1).is_literal and node.input(1).rank == 2,
     folds_casts=True,
+    computes_in_half=True,
+)
+TENSORRT = Arithmetic(
+    activations=INT8,
+    has_integer_kernel=lambda node: node.op in _PRODUCTS,
+    gives_float=lambda _: True,
+    is_symmetric=True,
     computes_in_half=True,
 )

@@ -82,9 +82,9 @@ class Onnx(Format):
         return newest_target(writing)
 
     def arithmetic(self, writing: Writing) -> Arithmetic:
-        from graphferry.exporter.onnx.arithmetic import ONNX_RUNTIME
+        from graphferry.exporter.onnx.arithmetic import ONNX_RUNTIME, TENSORRT
 
-        return ONNX_RUNTIME
+        return TENSORRT if writing.runtime == "tensorrt" else ONNX_RUNTIME
 
     def native_ops(self, runtime: str) -> Mapping[str, str]:
         from graphferry.exporter.onnx.native_ops import native_ops

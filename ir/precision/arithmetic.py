@@ -23,5 +23,6 @@ class Arithmetic:
     fixed_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of results, by op
     sums_pairs_in_16_bits: NodeTest = no_node  # so two neighbouring weights together must stay within 128
     reads_integer_weights: NodeTest = no_node  # on a float input, and from a DequantizeLinear
+    is_symmetric: bool = False  # every zero point is 0, and biases stay floats
     folds_casts: bool = False  # on loading, whereas it runs a DequantizeLinear of a constant every time
     computes_in_half: bool = False

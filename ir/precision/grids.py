@@ -38,6 +38,10 @@ class ByteGrid(NamedTuple):
         is_grid = dtype in (INT8, UINT8) and scale is not None and zero is not None
         return cls(float(scale or 0), int((zero or 0) - lowest(dtype))) if is_grid else None
 
+    def centred(self) -> ByteGrid:
+        """One that reaches as far, with zero in the middle."""
+        return ByteGrid(float(np.float32(self.scale * max(self.zero / 128, (STEPS - self.zero) / 127))), 128)
+
     def parameters(self, dtype: DType) -> tuple[Array, Array]:
         """The scale and the zero point."""
         return np.array(self.scale, FLOAT32), np.array(self.zero + lowest(dtype), dtype)

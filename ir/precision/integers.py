@@ -105,8 +105,11 @@ class Integers:
         for x, group in groups.items():
             if x not in grids:
                 entries = [each for each in group if each not in passed]
-                grids.update(dict.fromkeys(group, self._grid_for(group, entries or group)))
+                grids.update(dict.fromkeys(group, self._allowed(self._grid_for(group, entries or group))))
         return grids | {x: kept for x in groups if (kept := _kept_grid(x))}
+
+    def _allowed(self, grid: ByteGrid) -> ByteGrid:
+        return grid.centred() if self._arithmetic.is_symmetric else grid
 
     def _undoes_clamp(self, node: Node, kernel: Kernel) -> bool:
         """Whether one grid for all its inputs would give negative levels to one that a Relu has cut them from."""
@@ -174,6 +177,7 @@ class Integers:
                 content = node.input(slot).require_constant("an operand")
                 is_shared = shares_scale(node, self._arithmetic)
                 grid = self._grids[kernel.results[0]] if is_shared else ByteGrid.over(content.min(), content.max())
+                grid = self._allowed(grid)
                 set_input(twins[node], slot, grid.dequantized(b, grid.quantized(b, node.input(slot), dtype)))
         self._others.store(twins, wide)
         return graph
@@ -196,6 +200,9 @@ class Integers:
                 set_input(twins[node], 1, weight)
         for node in layer.nodes:
             if (use := bias_of(node)) and (bias := use[0].input(use[1])).is_literal:
+                if self._arithmetic.is_symmetric:
+                    set_input(twins[use[0]], use[1], b.constant(bias.require_constant("a bias") + correction, FLOAT32))
+                    continue
                 steps = (scales * np.float32(self._grids[node.input(0)].scale)).astype(FLOAT32)
                 stored = b.constant(_bias_levels(bias.require_constant("a bias") + correction, steps), name="bias")
                 set_input(twins[use[0]], use[1], dequantized(b, stored, steps, None, axis=0))

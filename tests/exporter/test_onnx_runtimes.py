@@ -181,6 +181,16 @@ def test_tensorrt_gets_only_its_ops_and_dtypes(tmp_path):
     assert {node.op_type for node in graph.node}.isdisjoint({"Compress", "CumSum", "QuantizeLinear"})
 
 
+def test_int8_for_tensorrt_is_symmetric(tmp_path):
+    data = CNN.parent / "golden/sample_0.npz"
+    report = graphferry.convert(CNN, tmp_path / "m.onnx", runtime="tensorrt", precision="int8", calibrate=data)
+    graph = onnx.load(tmp_path / "m.onnx").graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zeros = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert len(zeros) >= 6 and all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
+    assert report.verdict == "approximate" and not any("float ops" in note for note in report.notes)
+
+
 @pytest.mark.parametrize(
     ("op", "inputs", "message"),
     [

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphferry.exporter.onnx.bindings import Binding
+from graphferry.exporter.onnx.runtimes.faults import GUARDS
 from graphferry.exporter.onnx.runtimes.onnx_runtime import onnx_runtime
 from graphferry.exporter.onnx.runtimes.tensorrt_limits import LIMITS, REWRITES, WIDER, in_float32
 from graphferry.exporter.onnx.targets import OLDEST_OPSET, Profile
@@ -62,7 +63,8 @@ def _has_layer(op: str, schema: Schema, binding: Binding) -> bool:
 
 
 def _narrow(opset: Target) -> Target:
-    return _ONNX_RUNTIME.narrow(opset).narrowed(_TITLE, LIMITS.admit, rewrites=[REWRITES, in_float32])
+    both = replace(_ONNX_RUNTIME.narrow(opset), guards=GUARDS)  # its guards for int8 would bring in zero points
+    return both.narrowed(_TITLE, LIMITS.admit, rewrites=[REWRITES, in_float32])
 
 
 TENSORRT: Profile = replace(

@@ -189,6 +189,12 @@ REWRITES.rule("Squeeze")(lambda b, node: squeeze_by_reshape(b, node) if fed_para
 REWRITES.rule("Unsqueeze")(lambda b, node: unsqueeze_by_reshape(b, node) if fed_parameter(node) else None)
 
 
+@REWRITES.rule("QuantizeLinear")
+def rounding_in_floats(b: Builder, node: Node) -> Replacement:
+    b.note("TensorRT quantises only symmetrically, to int8 or narrower, so other rounding is done in float ops.")
+    return b.decompose(node.op, node.operands, node.attrs, 1)
+
+
 @REWRITES.rule("NonZero")
 def non_zero_of_floats(b: Builder, node: Node) -> Replacement:
     x = node.input(0)
