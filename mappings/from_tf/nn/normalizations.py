@@ -1,9 +1,8 @@
 """Batch normalisation and local response normalisation."""
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.ops.nn.windows import size_of
 from graphferry.ir.value import Value
-from graphferry.mappings.from_tf.nn.windows import DataFormat, ranked
+from graphferry.mappings.from_tf.nn.windows import DataFormat
 from graphferry.mappings.from_tf.registry import from_tf
 
 
@@ -82,16 +81,9 @@ def global_batch_norm(
 
 @from_tf("LRN")
 def local_response_norm(b: Builder, x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
-    size = 2 * depth_radius + 1
-    if alpha > 0 and beta > 0:  # ONNX Runtime takes no others
-        layout = DataFormat(4)
-        y = b.LRN(layout.to_channels_first(b, x), size=size, bias=bias, alpha=alpha * size, beta=beta)
-        return layout.from_channels_first(b, y)
-    x = ranked(b, x, 4)
-    squares = b.Pad(x * x, [depth_radius] * 2, None, [3])
-    neighbours = b.Unsqueeze(b.arange(size_of(b, x, 3)), [1]) + b.arange(size)
-    sums = b.ReduceSum(b.Gather(squares, neighbours, axis=3), [4], keepdims=0)
-    return x * b.Pow(sums * alpha + bias, -beta)
+    size, layout = 2 * depth_radius + 1, DataFormat(4)
+    y = b.LRN(layout.to_channels_first(b, x), size=size, bias=bias, alpha=alpha * size, beta=beta)
+    return layout.from_channels_first(b, y)
 
 
 def _pooled_axes(x: Value) -> list[int]:
