@@ -4,6 +4,7 @@ import functools
 
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import INT32, INT64
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.ops.arrays.rows import chosen
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply, rewrite
@@ -63,6 +64,20 @@ def hash_distinct_strings(b: Builder, node: Node) -> Replacement:
         return None
     distinct, _, which = b.many("Unique", strings, outputs=3)
     return b.Gather(_hash(b, distinct, node), which)
+
+
+@_RULES.rule("Gather")
+def look_up_directly(b: Builder, node: Node) -> Replacement:
+    """TensorFlow looks up the distinct ids first, to spare a parameter server. Unique costs more than that saves."""
+    rows, places = node.input(0).produced_by("Gather"), node.input(1)
+    while (cast := places.produced_by("Cast")) and cast.output.dtype in (INT32, INT64):
+        places = cast.input(0)
+    unique = places.produced_by("Unique")
+    if rows is None or unique is None or unique.outputs[2:3] != [places] or node.attrs["axis"] or rows.attrs["axis"]:
+        return None
+    ids, distinct = unique.input(0), rows.input(1).produced_by("Gather")
+    is_distinct = distinct is not None and distinct.inputs == [ids, unique.outputs[1]]
+    return b.Gather(rows.input(0), ids) if is_distinct and ids.rank == 1 else None
 
 
 @_RULES.rule("ScatterElements")
