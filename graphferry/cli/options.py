@@ -112,7 +112,8 @@ def editing(function: F) -> F:
 
 
 def deploying(function: F) -> F:
-    help = "The runtime that is to load the model: onnxruntime-1.N (from 1.16), onnxruntime-web or tensorrt."
+    names = "onnxruntime-1.N (from 1.16), onnxruntime-web, tensorrt, litert-gpu or litert-micro"
+    help = f"The runtime that is to load the model: {names}."
     return click.option("--runtime", metavar="NAME", help=help)(function)
 
 

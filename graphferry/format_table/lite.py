@@ -1,13 +1,13 @@
 """TensorFlow Lite."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphferry.formats.files import OpenFile
-from graphferry.formats.format import Format, Loader, Source, Written
+from graphferry.formats.format import Deployment, Format, Loader, Source, Written
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.summary import Summary
 from graphferry.ir.graph import Graph
@@ -15,6 +15,8 @@ from graphferry.ir.precision.arithmetic import Arithmetic
 
 if TYPE_CHECKING:
     from graphferry.formats.lite.records import LiteModel
+
+_GPU, _MICRO = "litert-gpu", "litert-micro"
 
 
 class _LiteFormat(Format):
@@ -24,6 +26,11 @@ class _LiteFormat(Format):
     runtimes = ("ai_edge_litert",)
     options = frozenset({"precision"})
     has_fixed_point = True
+    deployments = (
+        Deployment("litert"),
+        Deployment(_GPU, runner=_GPU, to_prove="To check it there, use a GPU, or install Debian's package chromium."),
+        Deployment(_MICRO, runner=_MICRO, to_prove="To check it there: pip install --pre tflite-micro."),
+    )
 
     def recognise(self, file: OpenFile) -> Source | None:
         return Source(self, file.path) if file.peek(4, 4) == b"TFL3" else None
@@ -66,6 +73,13 @@ class _LiteFormat(Format):
 
         return LITERT_ARITHMETIC
 
+    def native_ops(self, runtime: str) -> Mapping[str, str]:
+        from graphferry.exporter.lite.runtimes import kernels_of
+        from graphferry.formats.lite.schema import ENUMS
+
+        kernels = sorted(kernels_of(runtime).kernels.items())
+        return {op: ", ".join(kernel.versions) for op, kernel in kernels if op in ENUMS["BuiltinOperator"]}
+
     def faults(self, graph: Graph) -> list[str]:
         from graphferry.exporter.lite.interface import interface_faults
 
@@ -77,6 +91,7 @@ class _LiteFormat(Format):
         from graphferry.executor.lite_session import LiteSession
         from graphferry.executor.worker.lite_tools import open_cut
         from graphferry.verification.running.lite_probe import LiteProbe
+        from graphferry.verification.running.lite_runtimes import gpu_loader, micro_loader
 
         assert source.path is not None
         if reading.inputs or reading.outputs or reading.state:
@@ -89,7 +104,11 @@ class _LiteFormat(Format):
             dtypes = {x.name: TYPE_NAMES[x.dtype] for x in (graph.inputs if graph else ()) if x.name in state}
             opening = partial(open_cut, source.path, cut.signature, cut.inputs, cut.outputs, state, dtypes)
             return Loader(opening, LiteProbe)
-        return Loader(partial(LiteSession, source.path, device, reading.signature), LiteProbe)
+        on_gpu = (device or "").lower() == "gpu"
+        on_cpu = Loader(partial(LiteSession, source.path, None if on_gpu else device, reading.signature), LiteProbe)
+        if on_gpu or runtime == _GPU:
+            return gpu_loader(source.path, reading.signature, None if on_gpu else on_cpu)
+        return micro_loader(source.path, on_cpu) if runtime == _MICRO else on_cpu
 
 
 def _records(source: Source) -> "LiteModel":

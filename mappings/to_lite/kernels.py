@@ -1,6 +1,6 @@
 """The builtin ops that are written: the dtypes and ranks that their kernels take, and the versions that those need."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import FLOAT32, INT8, DType
 from graphferry.ir.graph import Node
+from graphferry.ir.passes.rewriter import Rewrite
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.to_lite.calls import SAME, BuiltinCall, Operand, Scaled
@@ -149,6 +150,11 @@ class KernelSet:
     highest_rank: int = _ANY_RANK
     is_static: bool = False  # every shape must be known beforehand
     has_int64: bool = True  # else such tensors are written as int32
+    keeps_float16: bool = False  # of a runtime with static shapes: else float16 weights are stored as float32
+    ports: frozenset[str] = frozenset()  # the dtypes of numbers that it takes and gives, if not all
+    admits: Callable[[BuiltinCall, Node], bool] = lambda call, node: True  # further limits of its kernels
+    rewrites: Sequence[Rewrite] = ()  # for what those leave out; they come before the restatements
+    last_resorts: Sequence[Rewrite] = ()
 
     def takes(self, call: BuiltinCall, node: Node) -> bool:
         kernel = self.kernels.get(call.op)
@@ -159,7 +165,7 @@ class KernelSet:
             return False
         rank = max(map(rank_of, (*call.inputs, *node.outputs)))
         most = min(self.highest_rank, kernel.highest_rank)
-        return self.kind_of(call.inputs[kernel.data]) in kernel.versions and rank <= most
+        return self.kind_of(call.inputs[kernel.data]) in kernel.versions and rank <= most and self.admits(call, node)
 
     def kind_of(self, operand: Operand) -> str:
         kind = kind_of(operand)

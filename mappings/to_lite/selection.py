@@ -51,7 +51,8 @@ class Selector:
         if call.op in CLAMPS.values() and may_clamp:
             inner = self._before(node.input(0), may_clamp=False)
             if inner and inner.op in _ACTIVATING:
-                return replace(inner, options={**inner.options, _ACTIVATION: call.op})
+                fused = replace(inner, options={**inner.options, _ACTIVATION: call.op})
+                return fused if inner.op != "TRANSPOSE_CONV" or self.kernels.admits(fused, node) else call
         for x, bias in either_order(node) if node.op == "Add" else ():
             is_bias = x.maybe_shape and bias.maybe_shape == x.shape[-1:] and is_stored(bias)
             inner = plain_call(x.producer, self.kernels) if is_bias and x.producer and x.only_user else None

@@ -56,5 +56,7 @@ def lite_target(kernels: KernelSet) -> Target:
     def merge_axes(b: Builder, node: Node) -> Replacement:
         return FEWER_AXES(b, node) if has_too_many_axes(node, min(kernels.highest_rank, MOST_DELEGATED_AXES)) else None
 
-    rewrites = (_without_empty_tensors, FOLDING, unroll, with_implied_rank, in_computed_dtype, merge_axes, restate)
-    return Target(kernels.name, supports, rewrites, (strings_by_position, booleans_as_numbers), NOT_FINITE)
+    rewrites = (_without_empty_tensors, FOLDING, unroll, with_implied_rank, in_computed_dtype, merge_axes)
+    last_resorts = (strings_by_position, *kernels.last_resorts, booleans_as_numbers)
+    guards = None if kernels.is_static else NOT_FINITE  # which are for XNNPACK
+    return Target(kernels.name, supports, (*rewrites, *kernels.rewrites, restate), last_resorts, guards)
