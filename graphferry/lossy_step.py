@@ -49,7 +49,7 @@ class LossyStep:
         self._stack, self._precision, self._format, self._writing = stack, precision, format, writing
         self.settings = replace(settings, data=None if settings.data is None else repeatable(settings.data, stack))
         self.is_measured = verify or precision.min_snr is not None
-        self._benches = [Bench(stack, format, settings) for _ in range(2 * self.is_measured)]
+        self._benches = [Bench(stack, format, settings, exact=exact) for exact in (True, False) if self.is_measured]
 
     def read_samples(self, graph: Graph, edits: InterfaceEdits) -> None:
         """Early, so that a fault in them costs no time."""

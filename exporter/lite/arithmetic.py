@@ -21,6 +21,7 @@ def _has_integer_kernel(node: Node) -> bool:
 LITERT_ARITHMETIC = Arithmetic(
     activations=INT8,
     has_integer_kernel=_has_integer_kernel,
+    convolves_only_planes=True,
     keeps_scale=lambda node: node.op in _AVERAGING,
     fixed_ranges=_FIXED_RANGES,
     reads_integer_weights=lambda node: node.op in ("Conv", "Gemm", "MatMul"),

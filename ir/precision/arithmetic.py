@@ -17,6 +17,7 @@ def no_node(_: Node) -> bool:
 class Arithmetic:
     activations: DType  # int8 or uint8
     has_integer_kernel: NodeTest
+    convolves_only_planes: bool = False  # so a convolution along one axis is given a second
     gives_float: NodeTest = no_node  # its integer kernel need not round its result
     clamps_by_range: bool = False  # a kernel takes in a Relu only if its result has no level below zero
     keeps_scale: NodeTest = no_node  # it computes, yet its integer kernel takes one scale for input and output

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphferry.ir.dtypes import FLOAT32, Array
+from graphferry.ir.builder import Builder
+from graphferry.ir.dtypes import FLOAT32, INT8, UINT8, Array
+from graphferry.ir.graph import Node
 from graphferry.ir.precision.calibration import Moments, in_blocks
-from graphferry.ir.precision.layers import Layer
+from graphferry.ir.precision.grids import dequantized
+from graphferry.ir.precision.layers import Layer, set_input
 from graphferry.ir.precision.rounding import compensated, nearest, row_scales, within_pair_limit
 
 _LARGEST_BIAS = 2**30  # which leaves the sum of products the other half of 32 bits
@@ -39,6 +42,22 @@ def round_layer(
         return IntegerWeights(levels, scales, np.zeros_like(scales))
     errors = np.subtract(steps, levels, out=steps).reshape(layer.groups, -1, matrix.shape[1])
     return IntegerWeights(levels, scales, (errors @ moments.mean[..., None].astype(FLOAT32)).ravel() * scales)
+
+
+def unsaturated(b: Builder, layer: Layer, nodes: list[Node]) -> None:
+    """Gives `nodes` the source's quantised weights as unsigned bytes, if signed ones would exceed the pair limit."""
+    source = layer.weight.producer
+    assert source is not None
+    levels, zero = source.input(0).require_constant("a weight"), source.optional_input(2)
+    rows = np.moveaxis(levels, layer.axis, 0).reshape(levels.shape[layer.axis], -1)
+    if levels.dtype != INT8 or np.array_equal(rows, within_pair_limit(rows, math.prod(layer.shape[2:]))):
+        return
+    scale = source.input(1).require_constant("a scale")
+    zeros = np.zeros(scale.shape, INT8) if zero is None else zero.require_constant("a zero point")
+    shifted, zeros = (np.asarray(x.astype(np.int16) + 128, UINT8) for x in (levels, zeros))
+    weight = dequantized(b, b.constant(shifted, name=source.input(0).name), scale, zeros, axis=layer.axis)
+    for node in nodes:
+        set_input(node, 1, weight)
 
 
 def _damped(moments: Moments, input_scale: float, *, is_centred: bool) -> Array:

@@ -12,8 +12,8 @@ from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.precision.calibration import Feed, Run, calibrate
 from graphferry.ir.precision.equalisation import find_chains
 from graphferry.ir.precision.grids import ByteGrid, best_grid, dequantized
-from graphferry.ir.precision.integer_layers import IntegerWeights, round_layer
-from graphferry.ir.precision.layers import Layer, bias_of, editable, redirect, set_input, stored_scales
+from graphferry.ir.precision.integer_layers import IntegerWeights, round_layer, unsaturated
+from graphferry.ir.precision.layers import Layer, Use, bias_of, editable, is_stored, redirect, set_input, stored_scales
 from graphferry.ir.precision.packed_weights import PackedWeights
 from graphferry.ir.precision.placement import LARGEST_ORDINARY, Kernel, is_float32, place, result_of, shares_scale
 from graphferry.ir.precision.saturation import without_flat_ends
@@ -51,7 +51,7 @@ class Integers:
     def _can_be_integer(self, layer: Layer) -> bool:
         return layer.is_product and all(
             node.graph is self.graph
-            and node.input(0).tensor is None
+            and not is_stored(node.input(0))
             and node.input(0).maybe_shape is not None
             and (node.optional_input(2) is None or bias_of(node) is not None)
             and self._arithmetic.has_integer_kernel(node)
@@ -140,7 +140,7 @@ class Integers:
         return [self._grids.get(x) for x in (*self.graph.inputs, *self.graph.results)]
 
     def _round(self, layer: Layer) -> IntegerWeights:
-        biases = [np.abs(use[0].input(use[1]).require_constant("a bias")) for x in layer.nodes if (use := bias_of(x))]
+        biases = [np.abs(bias[1]) for node in layer.nodes if (bias := _float_bias(node))]
         return round_layer(
             layer,
             self._seen.moments.get(layer),
@@ -154,8 +154,8 @@ class Integers:
             return self._others.simulation(layer)
         levels, scales, correction = self._weights(layer)
         constants = dict.fromkeys([(x, 1) for x in layer.nodes], lambda: layer.shaped(levels * scales[:, None]))
-        if len(layer.nodes) == 1 and (use := bias_of(layer.node)):
-            constants[use] = lambda: use[0].input(use[1]).require_constant("a bias") + correction
+        if len(layer.nodes) == 1 and (bias := _float_bias(layer.node)):
+            constants[bias[0]] = lambda: bias[1] + correction
         inputs = {(node, 0): self._grids[node.input(0)].simulated for node in layer.nodes}
         results = {y: self._grids[y].simulated for node in layer.nodes for y in self._kernels[node].results}
         return Simulation(constants, inputs, results)
@@ -198,14 +198,23 @@ class Integers:
             weight = dequantized(b, stored, scales, np.zeros(len(scales), INT8), axis=layer.axis)
             for node in layer.nodes:
                 set_input(twins[node], 1, weight)
+        elif self._arithmetic.sums_pairs_in_16_bits(layer.node):
+            unsaturated(b, layer, [twins[node] for node in layer.nodes])
         for node in layer.nodes:
-            if (use := bias_of(node)) and (bias := use[0].input(use[1])).is_literal:
+            if found := _float_bias(node):
+                (user, slot), bias = found
                 if self._arithmetic.is_symmetric:
-                    set_input(twins[use[0]], use[1], b.constant(bias.require_constant("a bias") + correction, FLOAT32))
+                    set_input(twins[user], slot, b.constant(bias + correction, FLOAT32))
                     continue
                 steps = (scales * np.float32(self._grids[node.input(0)].scale)).astype(FLOAT32)
-                stored = b.constant(_bias_levels(bias.require_constant("a bias") + correction, steps), name="bias")
-                set_input(twins[use[0]], use[1], dequantized(b, stored, steps, None, axis=0))
+                stored = b.constant(_bias_levels(bias + correction, steps), name="bias")
+                set_input(twins[user], slot, dequantized(b, stored, steps, None, axis=0))
+
+
+def _float_bias(node: Node) -> tuple[Use, Array] | None:
+    use = bias_of(node)
+    bias = use and use[0].input(use[1]).constant()
+    return None if use is None or bias is None else (use, bias)
 
 
 def _bias_levels(bias: Array, steps: Array) -> Array:

@@ -36,8 +36,7 @@ class Layer:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        assert self.weight.tensor is not None
-        return self.weight.tensor.shape
+        return self.weight.static_shape or ()
 
     @property
     def size(self) -> int:
@@ -77,6 +76,12 @@ class Layer:
         return np.ascontiguousarray(np.moveaxis(matrix.reshape(-1, *others), 0, self.axis))
 
 
+def is_stored(x: Value) -> bool:
+    """A constant, which the source may hold quantised."""
+    node = x.produced_by("DequantizeLinear")
+    return (node.input(0) if node else x).tensor is not None
+
+
 def is_plain(node: Node) -> bool:
     return not node.attrs.get("transA") and node.attrs.get("alpha", 1) == node.attrs.get("beta", 1) == 1
 
@@ -92,8 +97,8 @@ def find_layers(graph: Graph) -> list[Layer]:
 
 
 def _row_axis(node: Node, slot: int, weight: Value) -> int | None:
-    tensor = weight.tensor
-    if tensor is None or tensor.dtype != FLOAT32 or len(tensor.shape) < 2 or not tensor.size:
+    shape = weight.static_shape or ()
+    if not is_stored(weight) or len(shape) < 2 or weight.dtype != FLOAT32 or not all(shape):
         return None
     if has_trait(node.op, Trait.LAYER) and slot < 2:
         if node.op == "MatMul":
@@ -101,7 +106,7 @@ def _row_axis(node: Node, slot: int, weight: Value) -> int | None:
         if node.op == "Gemm":
             return slot ^ bool(node.attrs["transB" if slot else "transA"])
         return None if slot == 0 else 0 if node.op == "Conv" else 1
-    if tensor.size < _SMALLEST_TABLE:
+    if math.prod(shape) < _SMALLEST_TABLE:
         return None
     if node.op == "Gather":
         return 0 if slot == 0 and weight.shape[1:] != (1,) else None
@@ -131,7 +136,7 @@ def bias_of(node: Node) -> Use | None:
     slot = 2 if user is node else 1 - user.inputs.index(node.output)
     bias = user.optional_input(slot)
     is_vector = bias is not None and bias.maybe_shape == (node.output.shape[channel_axis(node, node.output)],)
-    return (user, slot) if bias is not None and bias.tensor is not None and is_vector else None
+    return (user, slot) if bias is not None and is_stored(bias) and is_vector else None
 
 
 def like_first(node: Node) -> Iterator[int]:

@@ -9,7 +9,7 @@ from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.passes.matching import scalar_of
 from graphferry.ir.precision.arithmetic import Arithmetic
-from graphferry.ir.precision.layers import bias_of, data_slots
+from graphferry.ir.precision.layers import bias_of, data_slots, is_stored
 from graphferry.ir.precision.recasting import data_dtype
 from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
@@ -88,7 +88,7 @@ def _absorbed(node: Node) -> Iterable[Node]:
     y = result_of(node)
     while y.producer is not None and y.producer is not node:
         yield y.producer
-        y = next(x for x in y.producer.inputs if x is not None and x.tensor is None)
+        y = next(x for x in y.producer.inputs if x is not None and not is_stored(x))
 
 
 def _follower(node: Node, arithmetic: Arithmetic, offered: set[Value], is_whole: bool) -> Kernel | None:

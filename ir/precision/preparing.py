@@ -5,10 +5,14 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from graphferry.ir.graph import Graph, Node
+from graphferry.ir.passes.matching import sole_producer
 from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.passes.quantization_pairs import QUANTIZATION_PAIRS
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply, recount_users
+from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.precision.layers import is_plain
+from graphferry.ir.precision.options import Precision
+from graphferry.ir.precision.ports import retype_ports
 from graphferry.ir.precision.recasting import data_dtype, recast
 from graphferry.ir.registry import has_trait, producer_with
 from graphferry.ir.traits import Trait
@@ -16,17 +20,21 @@ from graphferry.ir.value import Value
 
 _PROJECTIONS = Rules("open projections")
 _FORMS = Rules("give products their usual forms")
+_PLANES = Rules("convolve along two axes")
 _BARE_PRODUCTS = Rules("part dense layers from their biases")
 
 
-def prepared(source: Graph, *, may_optimize: bool, widens: bool, keeps_gemm: bool) -> Graph:
-    """A copy that computes the same. With `widens`, it does so in float32 where the source has 16 bits."""
-    graph = source.copy()
-    recast(graph, lambda node: _working_dtype(node, widens))
+def prepared(source: Graph, precision: Precision, arithmetic: Arithmetic, *, may_optimize: bool) -> Graph:
+    """A copy that computes the same. Where integers are to come, it has float32 for the source's 16-bit floats."""
+    graph, kind = source.copy(), precision.kind
+    recast(graph, lambda node: _working_dtype(node, widens=kind != "float16"))
+    if precision.has_integer_ports:
+        retype_ports(graph, FLOAT32)
     apply(graph, _PROJECTIONS, QUANTIZATION_PAIRS)
     if may_optimize:
         optimize(graph, QUANTIZATION_PAIRS, _PROJECTIONS)
-    apply(graph, _FORMS, *[_BARE_PRODUCTS] * (not keeps_gemm))
+    is_planar = kind == "int8" and arithmetic.convolves_only_planes
+    apply(graph, _FORMS, *[_BARE_PRODUCTS] * kind.endswith("-weights"), *[_PLANES] * is_planar)
     recount_users(graph)
     return graph
 
@@ -103,3 +111,24 @@ def part_from_bias(b: Builder, node: Node) -> Replacement:
         weight = b.constant(b.Transpose(weight, perm=[1, 0]).tensor, name=weight.name)
     product = node.input(0) @ weight
     return product if bias is None else product + bias
+
+
+@_PLANES.rule("Conv", "ConvTranspose")
+def convolve_a_plane(b: Builder, node: Node) -> Replacement:
+    x, weight, attrs = node.input(0), node.input(1), dict(node.attrs)
+    if x.rank != 3 or not weight.is_literal or weight.only_user is None or attrs.get("output_shape"):
+        return None
+    for name, first in (("dilations", 1), ("kernel_shape", 1), ("output_padding", 0), ("strides", 1)):
+        attrs |= {name: [first, *attrs[name]]} if attrs.get(name) else {}
+    attrs |= {"pads": [0, attrs["pads"][0], 0, attrs["pads"][1]]} if attrs.get("pads") else {}
+    filters = b.constant(b.Unsqueeze(weight, [2]).tensor, name=weight.name)
+    return b.Squeeze(b.emit(node.op, [b.Unsqueeze(x, [2]), filters, *node.inputs[2:]], attrs)[0], [2])
+
+
+@_PLANES.rule("Clip", "Relu")
+def clamp_the_plane(b: Builder, node: Node) -> Replacement:
+    """So that the kernel can take it in."""
+    squeeze = sole_producer(node.input(0), "Squeeze")
+    if squeeze is None or producer_with(squeeze.input(0), Trait.LAYER) is None:
+        return None
+    return b.repeat(squeeze, [b.repeat(node, [squeeze.input(0), *node.inputs[1:]])[0], *squeeze.inputs[1:]])

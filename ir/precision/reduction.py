@@ -6,9 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Graph
-from graphferry.ir.passes.rewriter import recount_users
 from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.precision.calibration import Feed, Run
 from graphferry.ir.precision.halves import Halves
@@ -39,10 +37,7 @@ class Reduction:
     ) -> None:
         """`source` stays as it is. int8 is calibrated on `samples`, and float16 learns from them what fits."""
         self._precision, self._run, kind = precision, run, precision.kind
-        graph = prepared(source, may_optimize=optimize, widens=kind != "float16", keeps_gemm="weights" not in kind)
-        if precision.has_integer_ports:
-            retype_ports(graph, FLOAT32)
-            recount_users(graph)
+        graph = prepared(source, precision, arithmetic, may_optimize=optimize)
         self._layers = find_layers(graph)
         self._scheme: Scheme
         self.cheap_wide_layers: list[Layer] = []

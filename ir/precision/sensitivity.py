@@ -10,8 +10,10 @@ from graphferry.ir.dtypes import BOOL, FLOAT32, Array
 from graphferry.ir.precision.calibration import Feed, Run
 from graphferry.ir.precision.layers import Layer, Use, editable, redirect, set_input
 from graphferry.ir.precision.noise import Tally
+from graphferry.ir.precision.placement import is_float32
 from graphferry.ir.precision.scheme import Rounder, Scheme
 from graphferry.ir.progress import tracked
+from graphferry.ir.types import symbols_in
 from graphferry.ir.value import Value
 from graphferry.ir.weights import with_weights_as_inputs
 
@@ -77,10 +79,13 @@ def cheap_and_sensitive(
     by_size = sorted(suspects, key=lambda layer: layer.size)
     allowance = _CHEAP * sum(layer.size for layer in scheme.layers)
     small = by_size[: int(np.searchsorted(np.cumsum([layer.size for layer in by_size]), allowance, "right"))]
-    if not small:
+    # Where the data decides a shape, as of a list of detections, any noise at all may change the order.
+    given = set().union(*(symbols_in(x.type) for x in scheme.graph.inputs))
+    steady = [str(y.name) for y in scheme.graph.outputs if is_float32(y) and symbols_in(y.type) <= given]
+    if not small or not steady:
         return []
     board = Switchboard(scheme, small, run)
-    exact = board.outputs(samples, ())
+    exact = [{name: results[name] for name in steady} for results in board.outputs(samples, ())]
     costs, groups = {}, [small]
     for group in groups:  # halving clears most of them in a few runs
         if (noise := _noise(exact, board.outputs(samples, group))) > _SPOILING:

@@ -81,6 +81,9 @@ def _retyped(b: Builder, node: Node, old: DType, new: DType) -> Replacement:
 
 
 def in_computed_dtype(b: Builder, node: Node) -> Replacement:
+    is_table = node.op == "Gather" and node.input(0).is_literal and node.input(1).dtype in _COMPUTED
+    if is_table and node.input(0).dtype.name in ("float16", "int8", "uint8"):
+        return None  # it is the indices that need work, and the table must stay small
     for x in node.inputs if _can_retype(node) else ():
         if x and x.dtype not in _COMPUTED and (dtype := _stand_in(node, x.dtype)) is not None:
             return _retyped(b, node, x.dtype, dtype)

@@ -66,7 +66,7 @@ def _options():
 
 def snr(source, target, samples):
     want, got = (np.float64([run(feeds) for feeds in samples]) for run in map(runner, (source, target)))
-    return 10 * np.log10(np.square(want).sum() / np.square(got - want).sum())
+    return 10 * np.log10(np.square(want).sum() / max(np.square(got - want).sum(), 1e-300))
 
 
 def kernels(path):

@@ -130,3 +130,21 @@ def test_a_lone_outlier_among_many_values_is_clipped():
     spread = Spread(np.float32([-4]), np.float32([16]), normal(10_000, 1), share=1e-4)
     grid = best_grid([spread])
     assert 3 < (255 - grid.zero) * grid.scale < 8
+
+
+def test_a_sources_weights_that_would_saturate_become_unsigned(tmp_path):
+    text = "(float[n, 64] x) => (float[n, 8] y) { w = DequantizeLinear(levels, scale) \n y = MatMul(x, w) }"
+    source = saved(tmp_path / "m.onnx", text, levels=np.full((64, 8), 127, np.int8), scale=np.float32(1 / 127))
+    samples = [{"x": np.ones((1, 64), np.float32)}] * 2
+    target = lowered(source, ".onnx", "int8", calibrate=samples)
+    assert kernels(target)["MatMulIntegerToFloat"] == 1
+    np.testing.assert_allclose(runner(target)(samples[0]), 64, rtol=1e-5)
+
+
+def test_a_convolution_along_one_axis_has_an_integer_kernel_in_litert(tmp_path):
+    text = """(float[n, 4, 32] x) => (float[n, 8, 32] y) {
+        a = Conv <pads = [2, 0], strides = [2]> (x, w1) \n r = Relu(a) \n y = ConvTranspose <strides = [2]> (r, w2) }"""
+    source = saved(tmp_path / "m.onnx", text, w1=normal(8, 4, 3), w2=normal(8, 8, 2))
+    samples = [{"x": normal(1, 4, 32, seed=at)} for at in range(24)]
+    found = kernels(target := lowered(source, ".tflite", "int8", calibrate=samples))
+    assert found["CONV_2D int8 int8"] == found["QUANTIZE float32"] == 1 and snr(source, target, samples) > 30

@@ -24,8 +24,9 @@ _ROUNDS = 3
 class Bench:
     """One runtime, which starts at once and holds one file at a time."""
 
-    def __init__(self, stack: ExitStack, format: Format, settings: Settings) -> None:
-        settings = replace(settings, exact=False)
+    def __init__(self, stack: ExitStack, format: Format, settings: Settings, *, exact: bool = False) -> None:
+        """An original is run with `exact` arithmetic: it may have quantised layers of its own."""
+        settings = replace(settings, exact=exact)
         self._side = TargetSide(stack.enter_context(target_runtime_for(format, settings)), settings)
         self.notes = self._side.notes
 
