@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from graphferry.executor.feeds import arrange_feeds
 from graphferry.formats.format import Format
 from graphferry.formats.options import Reading
@@ -141,7 +143,7 @@ def _counted(graph: Graph, sizes: Sizes) -> list[tuple[str, int]]:
 
 
 def _is_like(shown: Array | None, usual: object) -> bool:
-    return shown is not None and (shown.dtype, shown.ndim) == (
+    return isinstance(shown, np.ndarray) and (shown.dtype, shown.ndim) == (
         getattr(usual, "dtype", None),
         getattr(usual, "ndim", None),
     )

@@ -94,11 +94,12 @@ def test_a_conversion_that_passes_has_its_plot_and_both_interfaces(tmp_path, vis
 
 def test_a_long_plot_keeps_its_peaks_within_its_frame(tmp_path, visit):
     errors = {0: 0.0, 7: None, 5001: 1e30, 7001: 1e-40, 9001: math.inf}
-    trace = [TensorError(f"t{x}", f"n\0\udcff{x}", f"Op{x}", [], errors.get(x, 0.0)) for x in range(20_000)]
+    trace = [TensorError(f"t{x}", f"n\0\udcff{x}", f"Op{x}", [], 0.0, errors.get(x, 0.0)) for x in range(20_000)]
     (tmp_path / "out.html").write_text(render(Report("a", "b", "differs"), Ports({}, {}), None, trace), "utf-8")
     page = visit(tmp_path / "out.html")
     tips = page.locator("circle").all_text_contents()
     assert len(tips) == 800
+    assert page.locator("#errors text.end").all_text_contents()[::7] == ["≤ 0.001", "≥ 10,000"]
     assert sum("(Op5001)" in tip or "(Op7001)" in tip or "(Op9001)" in tip for tip in tips) == 3
     assert page.evaluate(
         "[...document.querySelectorAll('circle')].every(x => x.cy.baseVal.value > 0 && x.cy.baseVal.value < 320)"

@@ -26,6 +26,7 @@ from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.usage import table_key
 from graphferry.verification.sides import Sides
 
+_MOST_ENDS = 16
 _MOST_FED = 1 << 22  # elements of a result
 
 
@@ -109,7 +110,11 @@ class Ledger:
     def _around(self, node: Node, index: int, feeder: Feeder) -> tuple[SharedPart, Value] | None:
         """The region that starts at that operand of `node`, and ends behind it."""
         names = {x.origin for x in dataflow.behind(node.input(index)) if x.origin}
-        for region in feeder.regions:
+        pairs = feeder.regions.pairs
+        starts = [value for value, cut in pairs.items() if cut.step.tensor in names]
+        later = dataflow.downstream(self._graph, starts)
+        ends = [cut for value, cut in pairs.items() if value in later and value not in starts][:_MOST_ENDS]
+        for region in filter(None, (feeder.regions.ending_in(end, starts) for end in ends)):
             cut = region.inputs[0]
             is_plain = all(
                 x.layout.shape == x.content.shape and x.layout.perm == tuple(range(x.content.ndim))

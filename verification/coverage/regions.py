@@ -47,7 +47,9 @@ class SharedParts:
             x: replay.others.tensors[name] for name, x in named.items() if name in replay.others.tensors
         }
         self.their_contents |= {x: fed[sides.target.inputs[name]] for name, x in inputs.items()}
-        doubtful = _idle(self.contents) | _idle(self.their_contents)
+        groups = [*_idle(self.contents), *_idle(self.their_contents)]
+        doubtful, later = ({x for group in groups for x in group[start:]} for start in (0, 1))
+        self._entries: set[Value] = set()  # such tensors can still be fed, if they come before the idle op
         self.pairs: dict[Value, Cut] = {}
         self.cuts: dict[Value, Cut] = {}
         for value, step in replay.steps.items():
@@ -70,25 +72,28 @@ class SharedParts:
                 else Counterparts({"": content}).nearest("", step.expected).layout
             )
             self.pairs[value] = Cut(step, step.expected, other, layout)
-            is_sure = is_varied(step.expected) and step.expected.size > 3 and doubtful.isdisjoint((value, other))
             # What is dequantised lies on a grid, which the target may rely on.
             is_on_grid = dataflow.is_float_tensor(value) and value in self._ours.requantised
-            if is_port or (
-                is_sure and value in self._ours.varying and not is_on_grid and not all(map(dataflow.copies, step.nodes))
-            ):
+            is_computed = value in self._ours.varying and not all(map(dataflow.copies, step.nodes))
+            is_telling = is_computed and not is_on_grid and step.expected.size > 3 and is_varied(step.expected)
+            if is_port or (is_telling and doubtful.isdisjoint((value, other))):
                 self.cuts[value] = self.pairs[value]
+            elif is_telling and later.isdisjoint((value, other)):
+                self._entries.add(value)
 
     def __iter__(self) -> Iterator[SharedPart]:
-        return filter(None, map(self.ending_in, (cut for cut in self.cuts.values() if cut.step.nodes)))
+        for cut in (cut for cut in self.cuts.values() if cut.step.nodes):
+            whole, short = self.ending_in(cut), self.ending_in(cut, self._entries) if self._entries else None
+            yield from filter(None, [whole, short if short and (not whole or short.nodes != whole.nodes) else None])
 
-    def ending_in(self, result: Cut) -> SharedPart | None:
-        """None if the target does not compute it from the same tensors."""
-        stops = self.cuts.keys() - {result.step.value}
+    def ending_in(self, result: Cut, entries: Collection[Value] = ()) -> SharedPart | None:
+        """It starts at cuts, or at the pairs `entries`. None if the target does not compute it from the same."""
+        stops = {*self.cuts, *entries} - {result.step.value}
         while (part := _part(result.step.value, stops, self._ours)) is not None:
             nodes, inputs = part
             # An input that follows from another one cannot be chosen freely.
             if not (dependent := [x for x in inputs if len(inputs) > 1 and _follows(x, inputs - {x})]):
-                cuts = [cut for value, cut in self.cuts.items() if value in inputs]
+                cuts = sorted((self.pairs[x] for x in inputs), key=lambda cut: cut.step.tensor)
                 theirs = _part(result.theirs, {cut.theirs for cut in cuts}, self._theirs)
                 return SharedPart(cuts, result, nodes, theirs[0]) if theirs and cuts else None
             stops -= set(dependent)
@@ -117,17 +122,13 @@ def _follows(value: Value, others: set[Value]) -> bool:
     return any(x in others for node in dataflow.upstream([value], others) for x in node.inputs)
 
 
-def _idle(contents: dict[Value, Array]) -> set[Value]:
-    """The tensors on either side of an op that changed nothing in this sample, such as a clip that was not reached.
+def _idle(contents: dict[Value, Array]) -> list[list[Value]]:
+    """The tensors around each op that changed nothing in this sample, such as a clip that was not reached.
 
-    Which of them a tensor of the other model stands for cannot be told.
+    Which of them a tensor of the other model stands for cannot be told. The earliest of each group comes first.
     """
     groups: dict[tuple[int, float], list[Value]] = {}
-    for value, content in contents.items():
+    for value, content in sorted(contents.items(), key=lambda item: item[0].producer is not None):
         if isinstance(content, np.ndarray):
             groups.setdefault((content.size, float(f"{weight_of(content):.6g}")), []).append(value)
-    idle: set[Value] = set()
-    for group in groups.values():
-        if len({dataflow.behind(value)[-1] for value in group}) > 1:
-            idle.update(group)
-    return idle
+    return [group for group in groups.values() if len({dataflow.behind(value)[-1] for value in group}) > 1]

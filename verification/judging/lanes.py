@@ -20,8 +20,8 @@ from graphferry.verification.judging.rounding import Call, Liberties, noise_key,
 Runs = list[Any]
 
 # Ops of sources that leave the order of equal scores open. All others take the first of equals.
-_UNORDERED = ("CombinedNonMaxSuppression", "TFLite_Detection_PostProcess")
-_SCORES = {"NonMaxSuppression": 1, "TopK": 0}
+_UNORDERED = ("CombinedNonMaxSuppression", "CTCBeamSearchDecoder", "TFLite_Detection_PostProcess")
+_SCORES = {"CtcBeamSearch": 0, "NonMaxSuppression": 1, "TopK": 0}
 _HALF_STEP = 0.75  # the noise is at least half of this, and at most all of it
 
 
@@ -122,7 +122,7 @@ class Lanes:
         x = inputs[index]
         if node.op in _SCORES:
             reach, key = (
-                4 * np.spacing(np.where(np.isfinite(x), x, 0)),
+                4 * np.spacing(np.where(np.isfinite(x), np.abs(x), 0).clip(1)),
                 np.arange(x.size, dtype=np.uint32).reshape(x.shape),
             )
         else:  # where floats are first quantised, only a half may go either way

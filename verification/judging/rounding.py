@@ -69,6 +69,12 @@ def radius(node: Node, call: Call, inputs: Sequence[Any], result: Any, liberties
     else:  # a transform, a factorisation or a recurrence spreads its errors over all the elements
         coarse = 4 * narrow + 2.0**-6 * (liberties.rounds_inputs and len(inputs) > 2)
         found = (_ALGORITHM * _FLOAT32_UNIT + coarse) * (size + size[np.isfinite(size)].sum() / size.size)
+        if inputs and inputs[0] is not None and is_inexact(inputs[0].dtype):
+            found += (
+                _ARITHMETIC
+                * _FLOAT32_UNIT
+                * np.abs(np.nan_to_num(working(inputs[0]), posinf=0, neginf=0)).max(initial=0)
+            )
     return np.nan_to_num(found, nan=0, posinf=0).astype(size.dtype, copy=False)
 
 

@@ -14,7 +14,7 @@ from graphferry.ir.printer import format_attribute
 from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
 from graphferry.verification import dataflow
-from graphferry.verification.judging.bounds import are_alike, floor_of, gaps
+from graphferry.verification.judging.bounds import are_alike, floor_of, floor_used, gaps
 from graphferry.verification.judging.comparison import Tolerance, compare, described, is_inexact, scale_of
 from graphferry.verification.judging.counterparts import Counterpart
 from graphferry.verification.judging.replay import Replay, Step, ancestry
@@ -64,7 +64,8 @@ class Search:
         for name in self._target_suspects():
             pairs = [(x, own, others.nearest(name, own)) for x, own in floats if others.tensors[name].size == own.size]
             if pairs:
-                step, _, step.counterpart = min(pairs, key=lambda pair: min(_distance(*pair[1:]), _UNRELATED))
+                step, own, step.counterpart = min(pairs, key=lambda pair: min(_distance(*pair[1:]), _UNRELATED))
+                step.used = max(floor_used(own, step.counterpart.array), 2)
                 return step
         return next((step for step, _ in floats if not all(map(dataflow.copies, step.nodes))), suspects[-1])
 

@@ -221,6 +221,8 @@ def _observe(usage: Usage, node: Node, index: int, route: Route) -> None:
 def _observe_edges(usage: Usage, node: Node, index: int, route: Route) -> None:
     others: Sequence[Value | None] = [x for at, x in enumerate(node.operands) if at != index]
     edges: list[Array | None] = []
+    # Beyond this, a bound is a guard against overflow.
+    farthest = 1e6 if dataflow.is_float_tensor(node.operands[index]) else 1e15
     if node.op in (*_ORDERINGS, "Equal", "Max", "Min") or (node.op == "Clip" and index == 0):
         edges = list(map(_number, others))
     elif node.op in ("Relu", "Sign"):
@@ -229,7 +231,7 @@ def _observe_edges(usage: Usage, node: Node, index: int, route: Route) -> None:
         edges = [_number(node.optional_input(4))]
     for edge in (x for x in edges if x is not None):
         points = np.unique(route.inverse(edge))
-        points = points[np.abs(points) < 1e15][:: points.size // _MOST_EDGES + 1].tolist()
+        points = points[np.abs(points) < farthest][:: points.size // _MOST_EDGES + 1].tolist()
         (usage.levels if route.is_reduced else usage.edges).extend(points)
         usage.tests_sign |= (node.op in _ORDERINGS and points == [0]) or points == [-1]
     if node.op == "Equal" and route.is_plain and (words := _constant(others[0])) is not None:

@@ -82,6 +82,8 @@ def _findings(report: Report) -> Iterator[Element]:
     if report.divergence:
         first, *details = str(report.divergence).split("\n")
         yield tag("div", tag("p", first, class_="strong"), *(tag("p", line) for line in details), id="divergence")
+    if report.coverage:
+        yield tag("p", str(report.coverage), id="coverage")
     if report.notes:
         yield tag("ul", *(tag("li", note) for note in report.notes))
     if report.outputs:
@@ -113,10 +115,12 @@ def _figures(report: Report, trace: Sequence[TensorError]) -> Iterator[Element]:
     if plot is None:
         yield tag("p", "No inner tensors were compared.")
     else:
-        count = sum(step.relative_error is not None for step in trace)
+        count = sum(step.tolerance_used is not None for step in trace)
         scope = f"{count:,} of {len(trace):,} tensors were paired with the target's"
         yield tag(
-            "p", f"Each tensor's largest error over its largest magnitude, on one sample. {scope}.", class_="faint"
+            "p",
+            f"Each tensor's worst element, as its error over its tolerance, on one sample. {scope}.",
+            class_="faint",
         )
         yield plot
     if divergence:
