@@ -139,7 +139,8 @@ class LossyStep:
                 with Staging(self._label) as staging:
                     target = self._opened(*self._written([*wide, *order[:count]], staging.path))
                     tried[count] = [self._meters(target, samples) for samples in sets]
-            return all(meets(meters, min_snr, is_safe=is_safe) for meters in tried[count][: None if is_safe else 1])
+            reported, largest = tried[count][0], max(tried[count], key=lambda meters: meters[0].samples)
+            return meets(reported, min_snr, is_safe=False) and (not is_safe or meets(largest, min_snr, is_safe=True))
 
         count = fewest(most, lambda count: suffices(count, is_safe=True))
         if count is None:
@@ -165,8 +166,7 @@ class LossyStep:
 
 def _loss(cost: LayerCost, wide: Collection[Layer]) -> LayerLoss:
     layer = cost.layer
-    op = layer.node.origin.op if layer.node.origin else layer.node.op
-    return LayerLoss(layer.name, op, layer.size, decibels(cost.noise), layer in wide)
+    return LayerLoss(layer.name, layer.node.op, layer.size, decibels(cost.noise), layer in wide)
 
 
 def _run(graph: Graph, feeds: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -28,6 +28,7 @@ ONNX_RUNTIME = Arithmetic(
     keeps_scale=lambda node: node.op == "Resize",
     sums_pairs_in_16_bits=_sums_pairs,
     reads_integer_weights=lambda node: node.op == "MatMul" and node.input(1).is_literal and node.input(1).rank == 2,
+    prefers_float_gemm=True,
     folds_casts=True,
     computes_in_half=True,
 )

@@ -25,5 +25,6 @@ class Arithmetic:
     sums_pairs_in_16_bits: NodeTest = no_node  # so two neighbouring weights together must stay within 128
     reads_integer_weights: NodeTest = no_node  # on a float input, and from a DequantizeLinear
     is_symmetric: bool = False  # every zero point is 0, and biases stay floats
+    prefers_float_gemm: bool = False  # to such a kernel, where a MatMul, an Add and an activation could be one
     folds_casts: bool = False  # on loading, whereas it runs a DequantizeLinear of a constant every time
     computes_in_half: bool = False

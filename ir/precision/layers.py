@@ -44,7 +44,11 @@ class Layer:
 
     @property
     def name(self) -> str:
-        return self.node.origin.name if self.node.origin else self.weight.name or self.node.op
+        """A fused node has the name of its last part, such as an Add. Its weight's name then says more."""
+        origin = self.node.origin
+        if origin is not None and (origin.op == self.node.op or not self.weight.name):
+            return origin.name
+        return self.weight.name or self.node.op
 
     @property
     def is_product(self) -> bool:

@@ -1,5 +1,6 @@
 """Weights of 8 or 4 bits under float activations. This needs no data."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.precision.grids import dequantized
 from graphferry.ir.precision.halves import store_halves
 from graphferry.ir.precision.layers import Layer, editable, redirect, set_input
-from graphferry.ir.precision.rounding import nearest, nibbles, row_scales
+from graphferry.ir.precision.rounding import NIBBLE, TOP, compensated, nearest, nibble_scales, row_scales, usual_moments
 from graphferry.ir.precision.scheme import Simulation
 from graphferry.ir.progress import tracked
 from graphferry.ir.value import Value
@@ -73,11 +74,17 @@ class PackedWeights:
         matrix = layer.matrix()
         rows, columns = matrix.shape
         if self._bits[layer] == 8 or columns < BLOCK or (layer.is_table and columns % 2):
-            scales = row_scales(matrix)[:, None]
-            return PackedMatrix(nearest(matrix / scales), scales, 8)
-        takes_blocks = layer.is_table or self._is_cast(layer) or (layer.is_product and layer.node.op == "MatMul")
-        levels, scales = nibbles(matrix.reshape(-1, BLOCK) if takes_blocks and not columns % BLOCK else matrix)
-        return PackedMatrix(levels.reshape(matrix.shape), scales.reshape(rows, -1), 4)
+            bits, bounds, scales = 8, (-TOP, TOP), row_scales(matrix)
+        else:
+            takes_blocks = layer.is_table or self._is_cast(layer) or (layer.is_product and layer.node.op == "MatMul")
+            blocks = matrix.reshape(-1, BLOCK) if takes_blocks and not columns % BLOCK else matrix
+            bits, bounds, scales = 4, NIBBLE, nibble_scales(blocks)
+        steps = (matrix.reshape(len(scales), -1) / scales[:, None]).reshape(matrix.shape)
+        if layer.node.op == "Conv":
+            levels = compensated(steps, usual_moments(columns, math.prod(layer.shape[2:]), BLOCK), bounds)
+        else:
+            levels = nearest(steps, bounds)
+        return PackedMatrix(levels, scales.reshape(rows, -1), bits)
 
     def _is_cast(self, layer: Layer) -> bool:
         """Kernels for packed weights do not find them from within a subgraph."""

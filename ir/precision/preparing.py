@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from graphferry.ir.graph import Graph, Node
-from graphferry.ir.passes.matching import sole_producer
+from graphferry.ir.passes.matching import either_order, sole_producer
 from graphferry.ir.passes.optimize import optimize
 from graphferry.ir.passes.quantization_pairs import QUANTIZATION_PAIRS
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply, recount_users
@@ -21,6 +21,7 @@ from graphferry.ir.value import Value
 _PROJECTIONS = Rules("open projections")
 _FORMS = Rules("give products their usual forms")
 _PLANES = Rules("convolve along two axes")
+_NO_GEMM = Rules("subtract biases")
 _BARE_PRODUCTS = Rules("part dense layers from their biases")
 
 
@@ -35,6 +36,8 @@ def prepared(source: Graph, precision: Precision, arithmetic: Arithmetic, *, may
         optimize(graph, QUANTIZATION_PAIRS, _PROJECTIONS)
     is_planar = kind == "int8" and arithmetic.convolves_only_planes
     apply(graph, _FORMS, *[_BARE_PRODUCTS] * kind.endswith("-weights"), *[_PLANES] * is_planar)
+    if kind.endswith("-weights") and arithmetic.prefers_float_gemm:
+        apply(graph, _NO_GEMM)
     recount_users(graph)
     return graph
 
@@ -111,6 +114,17 @@ def part_from_bias(b: Builder, node: Node) -> Replacement:
         weight = b.constant(b.Transpose(weight, perm=[1, 0]).tensor, name=weight.name)
     product = node.input(0) @ weight
     return product if bias is None else product + bias
+
+
+@_NO_GEMM.rule("Add")
+def subtract_bias(b: Builder, node: Node) -> Replacement:
+    user = node.output.only_user
+    if user is None or not has_trait(user.op, Trait.ELEMENTWISE) or node.output.rank != 2:
+        return None
+    for product, bias in either_order(node):
+        if product.produced_by("MatMul") and bias.is_literal:
+            return product - b.constant(-bias.require_constant("a bias"), name=bias.name)
+    return None
 
 
 @_PLANES.rule("Conv", "ConvTranspose")

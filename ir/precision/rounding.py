@@ -5,6 +5,7 @@ import numpy as np
 from graphferry.ir.dtypes import FLOAT16, FLOAT32, INT8, Array
 
 TOP = 127
+NIBBLE = (-8, 7)
 _PAIR_LIMIT = 128  # 255 times this is the most that fits 16 bits
 _NIBBLE_DIVISORS = (7, 7.5, 8, 8.5, 9.25, 10)
 _CACHED_ELEMENTS = 1 << 16
@@ -19,8 +20,8 @@ def row_scales(matrix: Array, taps: int | None = None) -> Array:
     return np.where(peaks > 1e-30, peaks, peaks.max() if peaks.max() > 1e-30 else 1).astype(FLOAT32) / TOP
 
 
-def nearest(steps: Array) -> Array:
-    return np.rint(steps).clip(-TOP, TOP).astype(INT8)
+def nearest(steps: Array, bounds: tuple[int, int] = (-TOP, TOP)) -> Array:
+    return np.rint(steps).clip(*bounds).astype(INT8)
 
 
 def _by_tap(matrix: Array, taps: int) -> Array:
@@ -45,7 +46,7 @@ def within_pair_limit(levels: Array, taps: int) -> Array:
     return ordered.astype(INT8).reshape(len(levels), taps, -1).swapaxes(1, 2).reshape(levels.shape)
 
 
-def compensated(steps: Array, moments: Array) -> Array:
+def compensated(steps: Array, moments: Array, bounds: tuple[int, int] = (-TOP, TOP)) -> Array:
     """Rounds column by column, so that later columns make up for the error of earlier ones on correlated inputs.
 
     `moments` is `[groups, blocks, width, width]`: the inputs' second moments, within blocks of columns.
@@ -64,25 +65,32 @@ def compensated(steps: Array, moments: Array) -> Array:
     levels = np.empty(errors.shape, INT8)
     for at in reversed(range(width)):
         wanted = errors[:, at] + (feedback[:, at, None, at + 1 :] @ errors[:, at + 1 :])[:, 0]
-        levels[:, at] = np.rint(wanted, out=wanted).clip(-TOP, TOP, out=wanted)
+        levels[:, at] = np.rint(wanted, out=wanted).clip(*bounds, out=wanted)
         errors[:, at] -= wanted
     levels[each, order] = levels.copy()
     return levels.reshape(groups, blocks, width, -1).transpose(0, 3, 1, 2).reshape(rows, -1)[:, :columns]
 
 
-def nibbles(blocks: Array) -> tuple[Array, Array]:
-    """Each row as levels from -8 to 7, and its scale of least error, which float16 holds exactly."""
+def usual_moments(columns: int, taps: int, width: int) -> Array:
+    """For `compensated`, without data: a filter's inputs have a mean, and neighbouring pixels are alike."""
+    channels = np.arange(-(-columns // width) * width).reshape(1, -1, width) // taps
+    is_real = channels < columns // taps
+    shared = 0.5 + 2 * (channels[..., None] == channels[..., None, :]) * (taps > 1)
+    return np.asarray(np.eye(width) + shared * (is_real[..., None] & is_real[..., None, :]))
+
+
+def nibble_scales(blocks: Array) -> Array:
+    """For levels from -8 to 7: each row's scale of least error, which float16 holds exactly."""
     step = _CACHED_ELEMENTS // blocks.shape[1] + 1
-    scales = np.concatenate([_nibble_scales(blocks[at : at + step]) for at in range(0, len(blocks), step)])
-    return np.rint(blocks / scales[:, None]).clip(-8, 7).astype(INT8), scales
+    return np.concatenate([_best_scales(blocks[at : at + step]) for at in range(0, len(blocks), step)])
 
 
-def _nibble_scales(blocks: Array) -> Array:
+def _best_scales(blocks: Array) -> Array:
     peaks = np.abs(blocks).max(1)
     exact = np.where(peaks > 1e-30, peaks, 1) / np.array(_NIBBLE_DIVISORS, FLOAT32)[:, None]
     limits = np.finfo(FLOAT16)
     is_half = (exact > limits.smallest_normal) & (exact < limits.max)
     scales = np.where(is_half, exact.clip(0, limits.max).astype(FLOAT16), exact)
-    misses = (np.rint(blocks / each[:, None]).clip(-8, 7) * each[:, None] - blocks for each in scales)
+    misses = (np.rint(blocks / each[:, None]).clip(*NIBBLE) * each[:, None] - blocks for each in scales)
     best = np.argmin([np.einsum("ij,ij->i", miss, miss) for miss in misses], axis=0)
     return np.asarray(scales[best, np.arange(len(blocks))], FLOAT32)

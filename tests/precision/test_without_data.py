@@ -75,3 +75,10 @@ def test_ports_may_be_halves(tmp_path):
     got = runner(lowered(source, ".onnx", "float16", io_dtype="float16"))({"x": np.float16(feeds["x"])})
     assert got.dtype == np.float16
     np.testing.assert_allclose(got, runner(source)(feeds), atol=0.01)
+
+
+def test_a_dense_layer_before_an_activation_reads_packed_weights(tmp_path):
+    text = "(float[n, 64] x) => (float[n, 32] y) { a = Gemm <transB = 1> (x, w, b) \n y = Relu(a) }"
+    source = saved(tmp_path / "m.onnx", text, w=normal(32, 64), b=normal(32, scale=5))
+    target = lowered(source, ".onnx", "int8-weights")
+    assert kernels(target)["MatMulNBits"] == 1 and snr(source, target, [{"x": normal(4, 64)}]) > 35

@@ -168,7 +168,7 @@ class Report:
             "differs": f"differs: {pair}",
             "consistent": f"consistent: {pair}; this is no proof",
             "inconclusive": f"inconclusive: {pair}, but part of the model could not be judged",
-            "unchecked": "unchecked: no numbers were compared",
+            "unchecked": f"unchecked: {pair if self.samples else 'no numbers were compared'}",
         }[self.verdict]
 
 
