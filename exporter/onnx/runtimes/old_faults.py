@@ -59,9 +59,9 @@ def _unless_empty(
 
 
 @_up_to(16, Trait.REDUCES)
-@_up_to(20, "ReduceMax", "ReduceMin")
+@_up_to(20, "ReduceMax")
 def reduction_of_nothing(b: Builder, node: Node) -> Replacement:
-    """It fails or gives 0, so each empty axis that is reduced gets one neutral element."""
+    """It fails, so each empty axis that is reduced gets one neutral element."""
     x, given, is_noop = node.input(0), _counted_from_start(b, node), node.attrs["noop_with_empty_axes"]
     axes = None if x.maybe_shape is None else reduced_axes(x, node.optional_input(1), is_noop)
     if not _may_be_empty(x, axes):
@@ -75,6 +75,12 @@ def reduction_of_nothing(b: Builder, node: Node) -> Replacement:
         return b.repeat(node, [b.full(shape, fill, x.dtype), given])
 
     return _unless_empty(b, x, lambda: b.repeat(node, [x, given]), neutral)
+
+
+@_up_to(26, "ReduceMax", "ReduceMin")
+def extreme_of_no_integers(b: Builder, node: Node) -> Replacement:
+    """It is 0."""
+    return reduction_of_nothing(b, node) if dtypes.is_integer(node.output.dtype) else None
 
 
 @_up_to(31, Trait.REDUCES)
@@ -114,7 +120,8 @@ def empty_constant(b: Builder, node: Node) -> Replacement:
 def top_of_no_rows(b: Builder, node: Node) -> Replacement:
     """It crashes."""
     x, axis = node.input(0), node.attrs["axis"]
-    if not _may_be_empty(x, x.maybe_shape and [at for at in range(x.rank) if at != axis % x.rank]):
+    others = None if x.maybe_shape is None else [at for at in range(x.rank) if at != axis % x.rank]
+    if not _may_be_empty(x, others):
         return None
 
     def nothing() -> list[Value]:
@@ -175,9 +182,16 @@ def root_of_infinity(b: Builder, node: Node) -> Replacement:
 
 @_up_to(18, "Max", "Min")
 def extreme_of_nan(b: Builder, node: Node) -> Replacement:
-    """NaN is skipped, unless it meets a scalar."""
-    inputs = [x for x in node.inputs if x is not None]
-    if not dtypes.is_float(node.output.dtype) or any(x.is_literal and x.maybe_shape == () for x in inputs):
+    """NaN is skipped."""
+    if not dtypes.is_float(node.output.dtype):
         return None
-    computed = (x for x in inputs if not x.is_literal)
+    computed = (x for x in node.inputs if x is not None and not x.is_literal)
     return functools.reduce(lambda y, x: b.Where(b.Equal(x, x), y, x), computed, node.output)
+
+
+@_up_to(16, "Cast")
+def rounding_there_and_back(b: Builder, node: Node) -> Replacement:
+    """Both casts are dropped, unless something stands between them."""
+    y = node.output
+    is_rounding = dtypes.is_float(y.dtype) and y.dtype.itemsize == 2 and any(user.op == "Cast" for user in y.users)
+    return b.reshape(y, b.Shape(y)) if is_rounding else None

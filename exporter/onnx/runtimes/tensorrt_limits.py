@@ -9,7 +9,7 @@ from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Replacement, Rules
 from graphferry.ir.target import Limits
 from graphferry.ir.traits import Trait
-from graphferry.ir.types import TensorType
+from graphferry.ir.types import Ints, TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.onnx_versions.before_13 import squeeze_by_reshape, unsqueeze_by_reshape
 
@@ -211,7 +211,9 @@ def line_as_image(b: Builder, node: Node) -> Replacement:
     attrs = node.attrs
     if len(attrs["kernel_shape"]) != 1 or len(node.outputs) > 1:
         return None
-    planar = {name: (*attrs[name], 1) for name in ("dilations", "kernel_shape", "strides") if name in attrs}
+    planar: dict[str, Ints] = {
+        name: (*attrs[name], 1) for name in ("dilations", "kernel_shape", "strides") if name in attrs
+    }
     planar |= {"pads": (attrs["pads"][0], 0, attrs["pads"][1], 0)} if "pads" in attrs else {}
     return b.Squeeze(b.emit(node.op, [b.Unsqueeze(node.input(0), [3])], attrs | planar)[0], [3])
 
