@@ -12,7 +12,7 @@ from graphferry.executor.lite_session import LiteSession
 from graphferry.formats.options import Reading
 from graphferry.inspection import as_text, inspect_model
 from harness.lite_cases import CASES, fed
-from harness.lite_models import CONVERTED, differences, feeds_for, in_litert, result, schema, single
+from harness.lite_models import CONVERTED, Port, differences, feeds_for, in_litert, options, result, schema, single
 
 
 def names(values):
@@ -164,3 +164,12 @@ def test_inspect_shows_what_xnnpack_leaves(tmp_path):
     assert facts["ops"] == {"CUMSUM": 1, "EXP": 1, "LOGISTIC": 1}
     assert facts["delegation"] == {"delegate": "XNNPACK", "parts": 2, "left": {"CUMSUM": 1}}
     assert "XNNPACK takes 2 parts, and leaves 1 op\n  CUMSUM  1" in as_text(facts)
+
+
+def test_a_hybrid_layer_with_a_scale_for_each_channel_is_verified(tmp_path):
+    """ONNX Runtime's option for exact integer sums cannot run it."""
+    weights = Port(np.int8([[127, -90, 3], [5, 127, -127]]), "constant", [0.01, 0.03])
+    file = single(
+        "FULLY_CONNECTED", [fed(4, 3), weights, None], [result(np.float32, 4, 2)], options("FullyConnected"), version=12
+    )
+    assert graphferry.convert(file.save(tmp_path / "model.tflite"), tmp_path / "model.onnx").verdict == "verified"

@@ -19,14 +19,21 @@ _SATURATION = (
     "On this CPU, a default session of ONNX Runtime gives other results: without VNNI, its uint8 by int8 kernels"
     " saturate. The check used its exact arithmetic, which the session option session.x64quantprecision=1 turns on."
 )
+# That option rewrites int8 weights, and fails on those that share a zero point, or have scales by channel and none.
+_FAULTS_OF_EXACTNESS = ("Attempt to replace the existing tensor", "running DequantizeLinear node")
 
 
-def onnx_loader(model: Path | bytes, device: str, folder: Path | None = None) -> Loader:
+def onnx_loader(model: Path | bytes, device: str, folder: Path | None = None, *, is_exact: bool = True) -> Loader:
     """`folder` holds the external data of a model that is given as bytes."""
     folder = model.parent if isinstance(model, Path) else folder
-    opener = partial(OnnxRuntimeSession, device=device, folder=folder, is_exact=True)
+    opener = partial(OnnxRuntimeSession, device=device, folder=folder, is_exact=is_exact)
     probe = partial(OnnxProbe, model=model, opener=opener, folder=folder)
-    return Loader(partial(opener, model), probe, usual=partial(opener, model, is_exact=False))
+
+    def retry(cause: str) -> Loader | None:
+        is_to_blame = is_exact and any(words in cause for words in _FAULTS_OF_EXACTNESS)
+        return onnx_loader(model, device, folder, is_exact=False) if is_to_blame else None
+
+    return Loader(partial(opener, model), probe, usual=partial(opener, model, is_exact=False), retry=retry)
 
 
 def cut_loader(model: Path | bytes, inputs: Mapping[str, DType], outputs: Sequence[str], device: str) -> Loader:
