@@ -87,6 +87,7 @@ class Format:
     has_fixed_point = False  # its integer kernels rescale in fixed point, and so may be a whole step off
     has_maps = False  # else the output of a ZipMap is written as its scores
     has_one_namespace = False  # so that an input and an output cannot share a name
+    holds_signatures = False  # `join` can put several in one file
     lists_outputs = True  # else whoever reads the file must name them
     is_traced = False  # `opened` makes its graph anew, so it is never a conversion of another model
 
@@ -135,6 +136,10 @@ class Format:
 
     def write(self, graph: Graph, path: Path, writing: Writing) -> Written:
         """At `path`, where nothing is yet. `graph` stays as it is."""
+        raise NotImplementedError
+
+    def join(self, parts: Mapping[str, Path], path: Path) -> None:
+        """Write one file at `path`, with each of `parts` as the signature of that name."""
         raise NotImplementedError
 
     def dry_run(self, graph: Graph, writing: Writing) -> None:

@@ -16,7 +16,6 @@ from graphferry.importing import opened
 from graphferry.ir.errors import BadArgument, printable
 
 Facts = dict[str, Any]
-_LITE_CAVEAT = "; TensorFlow's converter may refuse more"
 
 
 def inspect_model(path: Path, reading: Reading, runtime: str | None = None, python: Path | None = None) -> Facts:
@@ -121,7 +120,7 @@ def _blocker_lines(targets: Facts) -> Iterator[str]:
         count = len(found["blockers"])
         status = f"{count or 'no'} blocker{'s' * (count != 1)}"
         status += "; part of the model could not be examined" * (not found["complete"])
-        yield f"  {target:{width}}  {status}{_LITE_CAVEAT * (target == 'TFLite' and found['complete'])}"
+        yield f"  {target:{width}}  {status}"
         yield from (f"    {_blocker_line(blocker)}" for blocker in found["blockers"] if blocker["stage"] == "write")
 
 

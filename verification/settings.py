@@ -38,6 +38,7 @@ class TargetFile:
     label: str  # what the user calls it
     edits: InterfaceEdits
     written: Written | None = None  # if we wrote it
+    signature: str | None = None  # of the several that it has
 
     @property
     def tensors(self) -> Mapping[str, str]:

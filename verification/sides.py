@@ -43,9 +43,8 @@ class Sides:
     def target_graph(self) -> Graph | None:
         model = self._file.model
         try:
-            return model.read(
-                Reading(outputs=None if model.format.lists_outputs else [*dict.fromkeys(self.target.outputs.values())])
-            )
+            outputs = None if model.format.lists_outputs else [*dict.fromkeys(self.target.outputs.values())]
+            return model.read(Reading(outputs=outputs, signature=self._file.signature))
         except Error as error:
             self.notes.append(f"No inner tensors were compared, as graphferry cannot read the target: {error.cause}")
             return None

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -65,7 +66,9 @@ class Verifier:
         self._source_side.load(source, graph, reading)
 
     def check(self, source_label: str, target: TargetFile) -> Report:
-        interface = interface_of(self._graph)
+        interface, wanted = interface_of(self._graph), self._reading.signature
+        if wanted and any(wanted in names for names in target.model.format.signatures(target.model).values()):
+            target = replace(target, signature=wanted)
         bound = self._target_side.open(target, interface)
         self.evidence = Evidence(target_names=Ports(*(dict.fromkeys(names, "") for names in bound.own_names)))
         source = self._source_side.runner()

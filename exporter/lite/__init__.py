@@ -21,7 +21,8 @@ def write_lite(source: Graph, path: Path, writing: Writing) -> Written:
     kernels = kernels_of(writing.runtime)
     graph = _lowered(source, writing)
     model = assembled({"serving_default": graph}, kernels)
-    check_operators(model, kernels)
+    if kernels.is_static:
+        check_operators(model, kernels)
     write_lite_model(path, model)
     return Written(
         graph.notes, written_for=kernels.name if kernels.is_static else None, retyped=retyped_ports(source, kernels)

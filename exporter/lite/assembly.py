@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphferry.exporter.lite.sizes import initial_sizes
+from graphferry.exporter.lite.tables import look_up
 from graphferry.exporter.lite.versions import version_of
 from graphferry.formats.lite.records import (
     OMITTED,
@@ -95,6 +96,11 @@ class _SubgraphWriter:
         return dict(reversed(calls.items()))
 
     def _write(self, node: Node, call: BuiltinCall, names: Mapping[Value, str]) -> None:
+        if call.op == "HASHTABLE_FIND":
+            words, keys = self._operand(call.inputs[0], call.op), node.input(1).tensor
+            assert keys is not None
+            look_up(self._model, self.subgraph, words, keys, self._declare(node.output, names.get(node.output), None))
+            return
         inputs = [self._operand(x, call.op) for x in call.inputs]
         if call.op == SAME:
             self._tensors[node.output] = inputs[0]

@@ -11,13 +11,14 @@ import graphferry
 from graphferry.cli.options import checking, deploying, editing, lowering, reading
 from graphferry.cli.output import DIFFERS, command, show
 from graphferry.cli.tf2onnx_flags import tf2onnx_flags, translate
+from graphferry.format_table import format_of_target
 from graphferry.progress import progress_bar
 
 
 @command
 @click.argument("paths", nargs=-1, metavar="SOURCE TARGET")
 @reading
-@click.option("--all-signatures", is_flag=True, help="Convert each signature, to TARGET with its name added.")
+@click.option("--all-signatures", is_flag=True, help="Convert each signature: into one .tflite, or to TARGET_NAME.")
 @click.option("--keep-unknown", metavar="DOMAIN", help="Pass unsupported ops through as custom nodes, unchecked.")
 @editing
 @deploying
@@ -41,10 +42,18 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
     if all_signatures and options["signature"]:
         raise click.UsageError("Give --signature or --all-signatures, not both.")
     endings = _endings_by_signature(source, options["tag"]) if all_signatures else {options["signature"]: ""}
-    page = options["report"]
+    pages = {name: options["report"] and _with_ending(options["report"], x) for name, x in endings.items()}
     reports, is_refused = [], False
+    if all_signatures and format_of_target(target).holds_signatures:
+        from graphferry.all_signatures import convert_together
+
+        with progress_bar():
+            reports, is_refused = convert_together(source, target, {str(x): pages[x] for x in pages}, options)
+        for report in () if as_json else reports:
+            click.echo(report)
+        endings = {}
     for signature, ending in endings.items():
-        options.update(signature=signature, report=page and _with_ending(page, ending))
+        options.update(signature=signature, report=pages[signature])
         try:
             with progress_bar():
                 reports.append(graphferry.convert(source, _with_ending(target, ending), **options))

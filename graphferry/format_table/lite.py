@@ -25,7 +25,7 @@ class _LiteFormat(Format):
     file_suffixes = (".tflite", ".lite")
     runtimes = ("ai_edge_litert",)
     options = frozenset({"precision"})
-    has_fixed_point = True
+    has_fixed_point = holds_signatures = True
     deployments = (
         Deployment("litert"),
         Deployment(_GPU, runner=_GPU, to_prove="To check it there, use a GPU, or install Debian's package chromium."),
@@ -62,6 +62,12 @@ class _LiteFormat(Format):
         from graphferry.exporter.lite import write_lite
 
         return write_lite(graph, path, writing)
+
+    def join(self, parts: Mapping[str, Path], path: Path) -> None:
+        from graphferry.formats.lite.merging import merged
+        from graphferry.formats.lite.writing import write_lite_model
+
+        write_lite_model(path, merged({key: _records(Source(self, part)) for key, part in parts.items()}))
 
     def dry_run(self, graph: Graph, writing: Writing) -> None:
         from graphferry.exporter.lite import try_ops

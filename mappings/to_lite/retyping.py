@@ -1,8 +1,10 @@
 """Computes an op in one of the few dtypes that kernels have: float32, int32 and int64."""
 
+import numpy as np
+
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT32, UINT64, DType
+from graphferry.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT32, UINT64, Array, DType
 from graphferry.ir.errors import InvalidModel
 from graphferry.ir.graph import Node
 from graphferry.ir.passes.rewriter import Replacement
@@ -53,6 +55,14 @@ def _orders(node: Node) -> bool:
     return has_trait(node.op, Trait.ORDERS) or node.op in _COMPARISONS
 
 
+def _within_float32(x: Array) -> Array:
+    """A bound such as the least float64 must not become zero, nor the largest infinite."""
+    info = np.finfo(FLOAT32)
+    return np.where(np.isfinite(x), np.sign(x) * np.clip(np.abs(x), float(info.tiny), float(info.max)), x).astype(
+        FLOAT32
+    )
+
+
 def _converted(b: Builder, node: Node, x: Value, dtype: DType) -> Value:
     pair = {x.dtype, dtype}
     if pair == {FLOAT64, INT64}:
@@ -61,6 +71,8 @@ def _converted(b: Builder, node: Node, x: Value, dtype: DType) -> Value:
         return b.cast(x, INT64) + HALF_RANGE if dtype == INT64 else b.cast(x + HALF_RANGE, UINT64)
     if dtype == FLOAT32 and (wide := unrounded(x)):
         return wide
+    if (x.dtype, dtype) == (FLOAT64, FLOAT32) and x.tensor is not None and x.tensor.size == 1:
+        return b.constant(_within_float32(x.tensor.numpy()))
     y = b.cast(x, dtype)
     if x.dtype == FLOAT32 and dtypes.is_float(dtype) and y is not x and y.producer is not None:
         y.producer.metadata = _NO_ROUNDING

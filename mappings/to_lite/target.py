@@ -14,7 +14,7 @@ from graphferry.mappings.to_lite.arrays.ranks import FEWER_AXES, has_too_many_ax
 from graphferry.mappings.to_lite.calls import name_of
 from graphferry.mappings.to_lite.control_flow.loops import unrolled
 from graphferry.mappings.to_lite.kernels import MOST_DELEGATED_AXES, KernelSet
-from graphferry.mappings.to_lite.math.elementwise import NOT_FINITE
+from graphferry.mappings.to_lite.math.elementwise import GUARDS
 from graphferry.mappings.to_lite.registry import restate
 from graphferry.mappings.to_lite.retyping import booleans_as_numbers, in_computed_dtype
 from graphferry.mappings.to_lite.selection import plain_call
@@ -58,5 +58,5 @@ def lite_target(kernels: KernelSet) -> Target:
 
     rewrites = (_without_empty_tensors, FOLDING, unroll, with_implied_rank, in_computed_dtype, merge_axes)
     last_resorts = (strings_by_position, *kernels.last_resorts, booleans_as_numbers)
-    guards = None if kernels.is_static else NOT_FINITE  # which are for XNNPACK
+    guards = None if kernels.is_static else GUARDS  # which are for XNNPACK
     return Target(kernels.name, supports, (*rewrites, *kernels.rewrites, restate), last_resorts, guards)

@@ -5,18 +5,19 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import INT32, INT64
 from graphferry.ir.graph import Node
-from graphferry.ir.passes.matching import scalar_of
+from graphferry.ir.passes.matching import scalar_of, sole_producer
 from graphferry.ir.passes.rewriter import ANY_OP, Replacement, Rules
 from graphferry.ir.passes.simplify import (
     drop_needless_cast,
     drop_neutral_operand,
     drop_op_that_keeps_shape,
+    drop_whole_slice,
     merge_reshapes,
 )
 from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
-from graphferry.mappings.to_lite.calls import name_of
+from graphferry.mappings.to_lite.calls import BUILTIN_OP, name_of
 from graphferry.mappings.to_lite.nn.activations import bounds_of
 from graphferry.mappings.to_lite.quantized.scalings import activations_of
 from graphferry.mappings.to_lite.quantized.weights import stored
@@ -25,6 +26,7 @@ PRECOMPUTING, FOR_SPEED = Rules("compute constants beforehand"), Rules("suit the
 _MOST_GROWTH = 1 << 20  # bytes that a file may grow by, so that a run need not compute a constant
 FOR_SPEED.rule(Trait.RESHAPES)(drop_op_that_keeps_shape)
 FOR_SPEED.rule(Trait.RESHAPES)(merge_reshapes)
+FOR_SPEED.rule("Slice")(drop_whole_slice)
 FOR_SPEED.rule("Cast")(drop_needless_cast)
 FOR_SPEED.rule("Add", "Sub", "Mul", "Div")(drop_neutral_operand)
 
@@ -81,3 +83,12 @@ def pad_pool_with_zeros(b: Builder, node: Node) -> Replacement:
     if is_pooled and scalar_of(node.optional_input(2)) == -np.inf and _is_never_negative(node.input(0)):
         return b.Pad(node.input(0), node.input(1), None, node.optional_input(3))
     return None
+
+
+@FOR_SPEED.rule("Clip", "Relu")
+def clamp_before_reshaping(b: Builder, node: Node) -> Replacement:
+    """So that the layer before it does it, as for a convolution along one axis."""
+    reshape = sole_producer(node.input(0), Trait.RESHAPES)
+    if reshape is None or not sole_producer(reshape.input(0), BUILTIN_OP) or bounds_of(node) is None:
+        return None
+    return b.repeat(reshape, [*b.repeat(node, [reshape.input(0), *node.inputs[1:]]), *reshape.inputs[1:]])

@@ -125,7 +125,9 @@ class TargetSide:
             self.notes.append(f"The target was not run in {name}. For a proof, {remedy}.")
             return None
         model, runtime, device, trusted = target.model, process.framework, self._settings.device, self._settings.trusted
-        loader = model.format.loader(model, Reading(), None, runtime=runtime, device=device, trusted=trusted)
+        loader = model.format.loader(
+            model, Reading(signature=target.signature), None, runtime=runtime, device=device, trusted=trusted
+        )
         process.open(_as_set(loader, self._settings))
         try:
             process.wait()
@@ -139,7 +141,10 @@ class TargetSide:
         return process
 
     def _imported(self, target: TargetFile, outputs: list[str] | None) -> ExecutorRunner:
-        graph, settings = target.model.read(Reading(outputs=outputs and list(dict.fromkeys(outputs)))), self._settings
+        graph, settings = (
+            target.model.read(Reading(None, outputs and list(dict.fromkeys(outputs)), target.signature)),
+            self._settings,
+        )
         return ExecutorRunner(graph, settings.timeout, settings.backend or NUMPY, settings.device)
 
 

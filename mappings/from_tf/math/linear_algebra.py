@@ -129,7 +129,8 @@ def square_root(b: Builder, x: Value) -> Value:
 
     initial = [matrix, identity(b, matrix, b.dim(x, -1), b.dim(x, -1))]
     root = steps.iterate(b, MOST_ROOT_ITERATIONS, initial, refine)[0]
-    return b.cast(b.Where(norm(root @ root - matrix) <= norm(matrix) * 1e-8, root, np.nan), x.dtype)
+    # The test is loose enough for a target that computes float64 in float32.
+    return b.cast(b.Where(norm(root @ root - matrix) <= norm(matrix) * 1e-4, root, np.nan), x.dtype)
 
 
 def _step_by_step(b: Builder, op: str, x: Value, attrs: dict[str, bool], count: int) -> list[Value]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphferry.ir.builder import END, Builder
-from graphferry.ir.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, Array, is_integer
+from graphferry.ir.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, Array, is_float
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.ml.categories import label_column, label_outcomes
 from graphferry.ir.ops.text.strings import pooled_grams
@@ -55,10 +55,12 @@ def unique(b: Builder, x: Value, *, sorted: int, axis: int | None = None, node: 
 
 def _position_among(b: Builder, keys: Array, x: Value) -> Value:
     """Where each element of `x` stands among the distinct `keys`, or their count if it is none of them."""
-    if x.dtype == STRING or len(keys) <= _FEW_KEYS:
+    if len(keys) <= _FEW_KEYS:
         matches = b.Equal(b.Unsqueeze(x, [-1]), b.constant(keys, x.dtype))
         numbers = b.Where(matches, b.constant(np.arange(len(keys)), INT32), len(keys))
         return b.cast(b.Min(b.ReduceMin(numbers, [-1], keepdims=0), len(keys)), INT64)
+    if x.dtype == STRING:
+        return builtin(b, "HASHTABLE_FIND", [x, keys], INT64, x.maybe_shape)
     order, rounds = np.argsort(keys), (len(keys) - 1).bit_length()
     order = np.pad(order, (0, 2**rounds - len(keys)), "edge")
     table, found = b.constant(keys[order]), b.full(b.Shape(x), 0, INT32)
@@ -71,7 +73,7 @@ def _position_among(b: Builder, keys: Array, x: Value) -> Value:
 
 @restatement("LabelEncoder")
 def encode_labels(b: Builder, x: Value, **attrs: Any) -> Value | None:
-    if not is_integer(x.dtype):
+    if is_float(x.dtype):
         return None
     rows = {key: row for row, key in enumerate(label_column(attrs, "keys").tolist(), 1)}
     outcomes = label_outcomes(attrs)[[*rows.values(), 0]]

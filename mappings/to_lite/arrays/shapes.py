@@ -108,7 +108,7 @@ def transpose(x: Value, *, node: Node) -> BuiltinCall:
 
 @to_lite("Concat")
 def concat(*inputs: Value, axis: int, node: Node) -> BuiltinCall | None:
-    if len(inputs) == 1 or any(0 in (x.maybe_shape or ()) for x in inputs):
+    if len(inputs) == 1 or len({0 in (x.maybe_shape or ()) for x in inputs}) > 1:
         return None
     return call("CONCATENATION", *inputs, axis=axis if node.output.maybe_shape is None else axis % node.output.rank)
 
@@ -168,7 +168,7 @@ def broadcast(x: Value, shape: Value, *, node: Node) -> BuiltinCall | None:
 def broadcast_to_computed_shape(b: Builder, x: Value, shape: Value, *, node: Node) -> Value | None:
     if x.maybe_shape is not None and x.maybe_shape == node.output.maybe_shape:
         return x
-    if x.maybe_shape == ():
+    if x.maybe_shape == () and x.dtype != STRING:
         return builtin_like(b, "FILL", [int32(b, shape), x], node.output)
     if x.dtype == STRING or node.output.static_shape is not None:
         return None

@@ -34,7 +34,8 @@ def _constant_bounds(node: Node) -> list[tuple[int, int, int]] | None:
             end = -size - 1 if end < 0 else end
         elif step < 0 and start < -1:  # before the first element, ONNX starts at it and the kernel gives nothing
             return None
-        found.append((start, end, step))
+        # XNNPACK reads an end of 0 as no end, but leaves alone what has a step.
+        found.append((start, end, 2 if end == 0 and step == 1 else step))
     return found
 
 
@@ -43,7 +44,9 @@ def block(x: Value, *_: Value | None, node: Node) -> BuiltinCall | None:
     bounds = _constant_bounds(node)
     if bounds is None or x.static_shape is None or any(step != 1 for _, _, step in bounds):
         return None
-    return call("SLICE", x, ints([start for start, _, _ in bounds]), ints(node.output.static_shape))
+    return call(
+        "SLICE", x, ints([start for start, _, _ in bounds]), ints([max(end - start, 0) for start, end, _ in bounds])
+    )
 
 
 @to_lite("Slice")
@@ -132,7 +135,7 @@ def crop_and_pad(
     kernel = KERNELS["PAD"]
     if known is not None or mode != "constant" or carrier(x.dtype).name not in kernel.versions:
         return None
-    if len(x.maybe_shape or ()) > kernel.highest_rank:
+    if (count_of(pads) or 2 * x.rank) > 2 * kernel.highest_rank:
         return None
     crops = not all(amount is not None and dims.is_nonnegative(amount) for amount in pads.sizes() or [None])
     sides = b.reshape(pads, [2, b.Size(pads) / 2])

@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and logic."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _SAME_OPS = {op: op.upper() for op in _SAME_NAME.split()} | {
     "Xor": "NOT_EQUAL",
 }
 _LARGEST = float(np.finfo(FLOAT32).max)
-NOT_FINITE = Rules("keep NaN and infinity")
+GUARDS = Rules("guard against faults of kernels")
 
 
 @to_lite("Not")
@@ -40,11 +41,14 @@ def same_op(*inputs: Value, node: Node) -> BuiltinCall:
     return call(_SAME_OPS[node.op], *inputs)
 
 
+def _constant_first(inputs: Sequence[Value]) -> list[Value]:
+    """MAXIMUM and MINIMUM give their second operand where either is NaN."""
+    return sorted(inputs, key=lambda x: x.tensor is None)
+
+
 @to_lite("Max", "Min")
 def extreme(*inputs: Value, node: Node) -> BuiltinCall | None:
-    """The kernels give their second operand where either is NaN, so a constant goes first."""
-    ordered = sorted(inputs, key=lambda x: x.tensor is None)
-    return call("MAXIMUM" if node.op == "Max" else "MINIMUM", *ordered) if len(inputs) == 2 else None
+    return call("MAXIMUM" if node.op == "Max" else "MINIMUM", *_constant_first(inputs)) if len(inputs) == 2 else None
 
 
 @restatement("Max", "Min")
@@ -120,24 +124,30 @@ def whole_already(b: Builder, x: Value) -> Value | None:
     return None if is_float(x.dtype) or x.dtype == STRING else x
 
 
-def _nan_or_zero(b: Builder, x: Value) -> Value:
-    return b.Relu(b.Min(0, x))
-
-
-# Each of these guards is of ops that XNNPACK has, so none of them splits its parts.
-@NOT_FINITE.rule("Exp")
+# The guards for NaN and infinity are of ops that XNNPACK has, so none of them splits its parts.
+@GUARDS.rule("Exp")
 def exponential_of_nan(b: Builder, node: Node) -> Replacement:
     """XNNPACK gives 0. A number never exceeds its exponential."""
     return b.Max(node.output, node.input(0))
 
 
-@NOT_FINITE.rule("Log")
+@GUARDS.rule("Log")
 def logarithm_of_infinity(b: Builder, node: Node) -> Replacement:
     """XNNPACK gives 88 for it, and for NaN."""
     return node.output + b.Relu(node.input(0) - _LARGEST)
 
 
-@NOT_FINITE.rule("Max", "Min")
+@GUARDS.rule("Max", "Min")
 def extreme_of_nan(b: Builder, node: Node) -> Replacement:
-    is_at_risk = node.output.dtype == FLOAT32 and all(node.input(at).tensor is None for at in (0, 1))
-    return node.output + _nan_or_zero(b, node.input(0)) if is_at_risk else None
+    first, _ = _constant_first([node.input(0), node.input(1)])
+    is_at_risk = first.dtype == FLOAT32 and ((known := first.constant()) is None or np.isnan(known).any())
+    return node.output + b.Relu(b.Min(0, first)) if is_at_risk else None
+
+
+@GUARDS.rule("Where")
+def shape_of_one_choice(b: Builder, node: Node) -> Replacement:
+    """Of single elements, the kernel leaves its result the shape that the file gives it."""
+    if node.output.maybe_shape is not None:
+        return None
+    flags = [b.Expand(b.constant(True), b.Shape(node.input(at))) for at in range(3)]
+    return b.reshape(node.output, b.Shape(functools.reduce(b.And, flags)))

@@ -15,6 +15,7 @@ from graphferry.mappings.to_lite.registry import restatement, to_lite
 
 _NEAR_ZERO = 0.5  # below this, a difference of exponentials cancels and a series is used
 _SINH_SERIES = [1 / math.factorial(2 * n + 1) for n in range(5)]
+_LOG_SERIES = [2 / (2 * n + 1) for n in range(7)]
 _ERF_IS_ONE = 4.2
 _SQUARE_DROWNS_ONE = 1e4
 
@@ -70,6 +71,13 @@ def asin(b: Builder, x: Value) -> Value:
 @restatement("Acos")
 def acos(b: Builder, x: Value) -> Value:
     return _angle(b, b.Sqrt((1 - x) * (1 + x)), x)
+
+
+@restatement("Log1p")
+def log1p(b: Builder, x: Value) -> Value:
+    """The decomposition relies on (x + 1) - 1 not being x, and XNNPACK simplifies that."""
+    ratio = x / (x + 2)
+    return b.Where(b.Abs(x) < _NEAR_ZERO, ratio * polynomial(ratio * ratio, _LOG_SERIES), b.Log(x + 1))
 
 
 @restatement("Asinh")

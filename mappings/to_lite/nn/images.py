@@ -7,7 +7,7 @@ import numpy as np
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dims import Dim
-from graphferry.ir.dtypes import FLOAT32, INT32, INT64, DType
+from graphferry.ir.dtypes import FLOAT32, INT32, DType
 from graphferry.ir.ops.nn.windows import sizes_of
 from graphferry.ir.registry import Rule
 from graphferry.ir.types import tensor_type
@@ -72,12 +72,19 @@ def _pool_in_volume(
 
 
 def _survivors(b: Builder, boxes: Value, scores: Value, limit: Value, overlap: Value, least_score: Value) -> Value:
-    """The kernel drops a box whose overlap equals the threshold, so it gets the next number above that."""
+    """The kernel takes equal scores in any order, so it is given the candidates with their ranks for scores.
+
+    It also drops a box whose overlap equals the threshold, so it gets the next number above that.
+    """
+    candidates = b.Reshape(b.NonZero(scores > least_score), [-1])
+    order = b.many("TopK", b.Gather(scores, candidates), b.Shape(candidates), outputs=2)[1]
+    order = b.Gather(candidates, b.Abs(b.cast(order, INT32)))
+    ranks = b.cast(b.Range(b.Size(order), 0, -1), FLOAT32)
     above = b.Max(b.BitCast(b.BitCast(overlap, to=INT32) + 1, to=FLOAT32), float(_FLOAT.tiny))
     types = [tensor_type(INT32, [(limit.ints() or [None])[0]]), tensor_type(INT32, [])]
-    inputs = [boxes, scores, limit, b.Min(above, 1), least_score]
+    inputs = [b.Gather(boxes, order), ranks, limit, b.Min(above, 1), b.constant(0.0)]
     picked, count = builtins(b, "NON_MAX_SUPPRESSION_V4", inputs, types)
-    return b.cast(b.narrow(picked, 0, 0, count), INT64)
+    return b.Gather(order, b.Abs(b.narrow(picked, 0, 0, count)))
 
 
 def _of_float32(function: Any) -> Any:

@@ -1,5 +1,7 @@
 """Puts pairs of QuantizeLinear and DequantizeLinear where integer kernels want them: int8, and around every op."""
 
+import math
+
 import numpy as np
 
 from graphferry.ir import dtypes
@@ -127,13 +129,19 @@ def _constant(b: Builder, number: float) -> Value:
 
 @INT8_FORMS.rule("HardSigmoid")
 def hard_sigmoid_in_steps(b: Builder, node: Node) -> Replacement:
-    """The product only changes the scale, so nothing is rounded twice."""
-    x, alpha, user = node.input(0), node.attrs["alpha"], node.output.only_user
-    found = activations_of(x)
-    if found is None or alpha <= 0 or user is None or user.op != "QuantizeLinear":
+    """As a sixth of a RELU6. The products only change the scale, so nothing is rounded twice."""
+    x, slope, user = node.input(0), node.attrs["alpha"] * 6, node.output.only_user
+    found, wanted = activations_of(x), _one_scaling(user) if user and user.op == "QuantizeLinear" else None
+    if found is None or slope <= 0 or user is None or wanted is None or user.output.dtype not in (INT8, UINT8):
         return None
-    scaling = found.scaling._replace(scale=(found.scaling.scale[0] * alpha,))
-    return b.Clip(rounded(b, x * _constant(b, alpha), scaling) + _constant(b, node.attrs["beta"]), 0, 1)
+
+    def times(scaling: Scaling, factor: float) -> Scaling:
+        return scaling._replace(scale=(float(np.float32(scaling.scale[0] * factor)),))
+
+    if not math.isclose(slope, 1, rel_tol=1e-6):
+        x = rounded(b, x * _constant(b, slope), times(found.scaling, slope))
+    wanted = _signed(wanted) if user.output.dtype == UINT8 else wanted
+    return rounded(b, b.Clip(x + _constant(b, node.attrs["beta"] * 6), 0, 6), times(wanted, 6)) * _constant(b, 1 / 6)
 
 
 @INT8_FORMS.rule("HardSwish")
@@ -232,3 +240,15 @@ def pair_at_fixed_scale(b: Builder, node: Node) -> Replacement:
     ):
         return None
     return rounded(b, b.repeat(node, node.inputs)[0], fixed)
+
+
+@PAIRS.rule("QuantizeLinear")
+def quantize_before_reshaping(b: Builder, node: Node) -> Replacement:
+    reshape, scaling = sole_producer(node.input(0), Trait.RESHAPES, "Transpose"), _one_scaling(node)
+    if reshape is None or scaling is None or node.output.dtype != INT8:
+        return None
+    if not sole_producer(reshape.input(0), BUILTIN_OP, "Clip", "Relu"):
+        return None
+    return b.repeat(
+        node, [*b.repeat(reshape, [rounded(b, reshape.input(0), scaling), *reshape.inputs[1:]]), *node.inputs[1:]]
+    )
