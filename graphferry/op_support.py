@@ -1,4 +1,4 @@
-"""What graphferry can do with each op of TensorFlow, ONNX and TensorFlow Lite, read off the tables that do it."""
+"""What graphferry can do with each op of the formats that it reads, read off the tables that do it."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from graphferry.importer.tf.v1_regions import KINDS
 from graphferry.ir.registry import OPS
 from graphferry.ir.schemas import DOMAIN_VERSIONS
 from graphferry.mappings.from_lite.registry import LITE_MAPPERS
+from graphferry.mappings.from_stablehlo.registry import HLO_MAPPERS
 from graphferry.mappings.from_tf.registry import MAPPERS
 from graphferry.mappings.onnx_runtime.registry import RUNTIME_OPS
 from graphferry.mappings.onnx_versions.registry import upgrade_for
@@ -40,6 +41,10 @@ def tensorflow_ops() -> list[Support]:
 
 def lite_ops() -> list[Support]:
     return [Support(op, True, YES, mapper.limits) for op, mapper in sorted(LITE_MAPPERS.loaded().items())]
+
+
+def stablehlo_ops() -> list[Support]:
+    return [Support(op, True, YES, mapper.limits) for op, mapper in sorted(HLO_MAPPERS.loaded().items())]
 
 
 def onnx_ops() -> list[Support]:

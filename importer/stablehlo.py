@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,10 @@ _CONFIGURATIONS = (
     "mhlo.backend_config",
     "tf.backend_config",
 )
+# What JAX calls on other platforms than the one whose code is taken.
+_NUMERIC_CALL = re.compile(
+    r"@((lapack|(cu|hip)(solver|sparse)?)_\w+|Eigh|Qr|LuDecomposition|ProductOfElementaryHouseholderReflectors)"
+)
 _TfFunction = Callable[..., list[Any]]
 
 
@@ -40,12 +45,12 @@ def key_of(operation: Operation) -> str:
 
 def operations_in(module: str) -> Iterator[Operation]:
     """`module` is the attribute of an XlaCallModule node."""
-    return (operation for function in read_module(encode(module)).values() for operation in function.walk())
+    return (operation for function in read_module(encode(module)).functions.values() for operation in function.walk())
 
 
 def is_self_contained(module: str) -> bool:
-    """Whether running it calls nothing but what has a mapper, none of which reaches files, the network or Python."""
-    return all(HLO_MAPPERS.get(key_of(operation)) for operation in operations_in(module))
+    """Whether all that it calls is known to keep from files, the network and Python."""
+    return all(HLO_MAPPERS.get(key) or _NUMERIC_CALL.fullmatch(key) for key in map(key_of, operations_in(module)))
 
 
 class ModuleTranslator:
@@ -53,7 +58,7 @@ class ModuleTranslator:
 
     def __init__(self, b: Builder, module: str, node: str) -> None:
         self.b, self.node = b, node
-        self.functions = read_module(encode(module))
+        self.functions, self.devices = read_module(encode(module))
         self.tf_functions: Sequence[_TfFunction] = ()
         self._count = self._depth = 0
 
@@ -136,7 +141,7 @@ class ModuleTranslator:
             region.is_mapped = scope.is_mapped
         result = operation.results[0] if operation.results else None
         extras = {"regions": regions, "result": result, "results": operation.results, "tf_functions": self.tf_functions}
-        return attrs | extras
+        return attrs | extras | {"devices": self.devices}
 
 
 @dataclass

@@ -8,9 +8,10 @@ from typing import Any
 
 from graphferry.ir.registry import OPS, Table
 from graphferry.mappings.from_lite.registry import LITE_MAPPERS
+from graphferry.mappings.from_stablehlo.registry import HLO_MAPPERS
 from graphferry.mappings.from_tf.registry import MAPPERS
 
-TABLES: list[Table[Any]] = [OPS, MAPPERS, LITE_MAPPERS]
+TABLES: list[Table[Any]] = [OPS, MAPPERS, LITE_MAPPERS, HLO_MAPPERS]
 
 
 class _Recorder(dict[str, Any]):

@@ -4,7 +4,7 @@ import textwrap
 from itertools import groupby
 from pathlib import Path
 
-from graphferry.op_support import NO, YES, Support, lite_ops, onnx_ops, tensorflow_ops
+from graphferry.op_support import NO, YES, Support, lite_ops, onnx_ops, stablehlo_ops, tensorflow_ops
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 
@@ -40,6 +40,10 @@ LITE = """\
 These are the builtin ops that LiteRT has kernels for, and the custom ops of published models. Each is compared with
 LiteRT. A Flex op is read as TensorFlow's: see [TensorFlow Lite as a source](lite-sources.md)."""
 
+STABLEHLO = """\
+These are the ops inside a [model from JAX](jax-sources.md). A name that begins with `@` is a custom call. Each is
+compared with XLA."""
+
 
 def section(framework: str, target: str, preface: str, rows: list[Support]) -> list[str]:
     executing, converting = sum(row.executes for row in rows), sum(row.converts != NO for row in rows)
@@ -69,7 +73,8 @@ def escaped(text: str) -> str:
 def page() -> str:
     tensorflow = section("TensorFlow", "ONNX", TENSORFLOW, tensorflow_ops())
     onnx, lite = section("ONNX", "TensorFlow", ONNX, onnx_ops()), section("TensorFlow Lite", "ONNX", LITE, lite_ops())
-    return "\n\n".join([INTRODUCTION, *tensorflow, *onnx, *lite]) + "\n"
+    stablehlo = section("StableHLO", "ONNX", STABLEHLO, stablehlo_ops())
+    return "\n\n".join([INTRODUCTION, *tensorflow, *onnx, *lite, *stablehlo]) + "\n"
 
 
 if __name__ == "__main__":

@@ -93,7 +93,10 @@ def main() -> None:
         module = _stablehlo.deserialize_portable_artifact(context, sys.stdin.buffer.read())
         bodies = [view.operation for view in module.body.operations if view.operation.name == "func.func"]
         functions = {_attribute(op.attributes["sym_name"]): _block(op.regions[0].blocks[0], {}) for op in bodies}
-    marshal.dump(functions, sys.stdout.buffer)
+        attrs = _attributes(module.operation)
+    marshal.dump(
+        (functions, attrs.get("mhlo.num_partitions", 1) * attrs.get("mhlo.num_replicas", 1)), sys.stdout.buffer
+    )
 
 
 if __name__ == "__main__":

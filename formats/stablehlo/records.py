@@ -69,9 +69,13 @@ class Block(NamedTuple):
                 yield from region.walk()
 
 
+class HloModule(NamedTuple):
+    functions: dict[str, Block]
+    devices: int
+
+
 @functools.lru_cache(maxsize=4)  # a model is imported, checked for hazards and summarised
-def read_module(artifact: bytes) -> dict[str, Block]:
-    """Its functions by name."""
+def read_module(artifact: bytes) -> HloModule:
     if importlib.util.find_spec("jaxlib") is None:
         raise Unsupported("reading a model from JAX needs jaxlib", remedy="Install it: pip install 'graphferry[jax]'.")
     command = [sys.executable, "-P", str(Path(__file__).with_name("decoder.py"))]
@@ -87,10 +91,10 @@ def read_module(artifact: bytes) -> dict[str, Block]:
             f"its StableHLO module is damaged, or newer than jaxlib: {reason[:200]}",
             remedy="If a newer JAX wrote the model, upgrade jaxlib. Otherwise copy or export the model again.",
         )
-    functions = {name: _block(*block) for name, block in marshal.loads(done.stdout).items()}
+    functions, devices = marshal.loads(done.stdout)
     if "main" not in functions:
         raise InvalidModel("its StableHLO module has no function 'main'")
-    return functions
+    return HloModule({name: _block(*block) for name, block in functions.items()}, devices)
 
 
 def _dtype(element: str) -> DType:

@@ -11,7 +11,7 @@ from graphferry.formats.tf.graph_def import GraphDef
 from graphferry.formats.tf.records import ARGUMENT, NodeDef, Ref, tensor_name
 from graphferry.formats.tf.tensors import Shape
 from graphferry.importer.tf.boundary import Boundary, find_boundary
-from graphferry.importer.tf.effects import REF_VARIABLES
+from graphferry.importer.tf.effects import REF_VARIABLES, XLA_MODULE
 from graphferry.importer.tf.model import Model, open_model
 from graphferry.importer.tf.ordering import ancestors
 from graphferry.importer.tf.program import UNUSED, Program
@@ -19,6 +19,7 @@ from graphferry.importer.tf.signatures import Signature, choose_signature, list_
 from graphferry.importer.tf.tensor_names import TensorFinder
 from graphferry.ir.dtypes import DType
 from graphferry.ir.errors import Unsupported
+from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import spelt, tensor_type
 
 
@@ -38,6 +39,7 @@ def summarize_tensorflow(source: Source, reading: Reading) -> Summary:
     elif boundary is not None and model.checkpoint:  # it has initialisers and a saver, perhaps an optimiser
         roots = ancestors(nodes, [node for node, _ in boundary.schedule.results if node in nodes]) or nodes
     reached = list(_with_functions(model.graph, roots.values()))
+    inner = [operation for node in reached if node.op == XLA_MODULE for operation in _operations_of(node)]
     version = model.meta.meta_info_def.tensorflow_version
     return Summary(
         producer=f"TensorFlow {version}" if version else f"TensorFlow, GraphDef version {model.graph.producer}",
@@ -45,8 +47,8 @@ def summarize_tensorflow(source: Source, reading: Reading) -> Summary:
         signatures={x: _signatures(model if x == own_tag else open_model(source, x), y) for x, y in listed.items()},
         signature=name,
         declared=_ports(model.graph, _as_signature(boundary, chosen)),
-        ops=Counter(node.op for node in reached),
-        parameters=count_parameters(filter(None, map(_stored, reached))),
+        ops=Counter([*(node.op for node in reached), *(op for op, _ in inner)]),
+        parameters=count_parameters(filter(None, [*map(_stored, reached), *(stored for _, stored in inner)])),
         flow=None if boundary is None else _flow(program, boundary),
     )
 
@@ -61,6 +63,17 @@ def _with_functions(graph: GraphDef, roots: Iterable[NodeDef]) -> Iterator[NodeD
             for name in {function.name for function in node.functions()} - seen:
                 seen.add(name)
                 pending += [each for each in graph.function(name).nodes.values() if each.op != ARGUMENT]
+
+
+def _operations_of(node: NodeDef) -> Iterator[tuple[str, tuple[DType, Sequence[int]] | None]]:
+    """Those in a StableHLO module, each with the type of the weight that it is."""
+    from graphferry.importer.stablehlo import key_of, operations_in
+
+    with contextlib.suppress(Unsupported):  # importing will say why
+        for operation in operations_in(node.attrs["module"]):
+            key, value = key_of(operation), operation.attrs.get("value")
+            stored = (value.dtype, value.shape) if type(value) is Tensor else None
+            yield key if key[0] == "@" or key.startswith("chlo.") else operation.name, stored
 
 
 def _stored(node: NodeDef) -> tuple[DType, Sequence[int]] | None:

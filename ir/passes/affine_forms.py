@@ -62,8 +62,8 @@ def columns_of(x: Value) -> tuple[Value, slice]:
 
 
 class AffineReader:
-    def __init__(self) -> None:
-        self._known: dict[Value, Affine] = {}
+    def __init__(self, known: dict[Value, Affine]) -> None:
+        self._known = dict(known)
 
     def __call__(self, x: Value) -> Affine:
         if x not in self._known:

@@ -33,9 +33,9 @@ class CellMatch(NamedTuple):
     attrs: dict[str, Any]
 
 
-def find_cell(updates: Mapping[Value, Value]) -> CellMatch | None:
-    """`updates` gives each state's next value."""
-    reader = AffineReader()
+def find_cell(updates: Mapping[Value, Value], projected: dict[Value, Affine]) -> CellMatch | None:
+    """`updates` gives each state's next value, and `projected` what was multiplied before the loop."""
+    reader = AffineReader(projected)
     for h in updates:
         for pattern in (_lstm, _gru, _rnn):
             for attempt in pattern(reader, h, updates):

@@ -4,17 +4,21 @@ A mask may have holes, which lengths cannot express. So the steps that it keeps 
 sequence, and the outputs are moved back.
 """
 
+import contextlib
 from typing import NamedTuple
+
+import numpy as np
 
 from graphferry.ir import dims
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT32, INT64
 from graphferry.ir.graph import Body, Graph, Node
 from graphferry.ir.ops.control_flow.if_and_loop import runs_every_turn
-from graphferry.ir.passes.affine_forms import NoMatch, width_of
+from graphferry.ir.passes.affine_forms import Affine, NoMatch, row_of, width_of
 from graphferry.ir.passes.cell_patterns import CellMatch, find_cell
 from graphferry.ir.passes.directions import FLIPS, join_directions, unflipped
 from graphferry.ir.passes.duplicates import merge_duplicates
+from graphferry.ir.passes.matching import permutation
 from graphferry.ir.passes.rewriter import Replacement, Rules, apply
 from graphferry.ir.passes.simplify import SIMPLIFY
 from graphferry.ir.value import Value
@@ -65,7 +69,9 @@ class _Sweep:
         steps = [self._step(result) for result in body.graph.results[1:]]
         self.next = dict(zip(states, steps, strict=False))
         self.stacked = steps[len(states) :]
-        cell = find_cell({state: step.new for state, step in self.next.items() if state.dtype == FLOAT32})
+        self.unprojected: dict[Value, Value] = {}  # by what stands for a row of it
+        projected = {x: affine for node in body.graph.nodes if (affine := self._projection(x := node.output))}
+        cell = find_cell({state: step.new for state, step in self.next.items() if state.dtype == FLOAT32}, projected)
         if cell is None or len({step.live for step in steps}) > 1:
             raise NoMatch
         self.cell: CellMatch = cell
@@ -78,7 +84,7 @@ class _Sweep:
 
     def results(self) -> list[Value]:
         b, cell, live = self.b, self.cell, self.live
-        x, mask, lengths = self._sequence(self._scanned(cell.x)), None, None
+        x, mask, lengths = self._sequence(self.unprojected.get(cell.x) or self._scanned(cell.x)), None, None
         if live is not None and not live.is_lengths:
             mask = self._sequence(live.outer)
 
@@ -189,6 +195,24 @@ class _Sweep:
         if gather is None or gather.attrs["axis"] != 0 or not self._is_turn(gather.input(1)):
             raise NoMatch
         return self._outside(gather.input(0))
+
+    def _projection(self, row: Value) -> Affine | None:
+        """JAX's GRU multiplies all steps by their weights at once, and scans the product."""
+        with contextlib.suppress(NoMatch):
+            x = self._scanned(row)
+            transpose = x.produced_by("Transpose")
+            x = transpose.input(0) if transpose and permutation(transpose) == [1, 0, 2] else x
+            total = x.produced_by("Add")
+            product = (total.input(0) if total else x).produced_by("MatMul")
+            weight = product and product.input(1).constant()
+            if product is None or weight is None or weight.ndim != 2 or (x.rank, product.output.shape) != (3, x.shape):
+                return None
+            width = width_of(row)
+            bias = row_of(total.input(1), width) if total else np.zeros(width, weight.dtype)
+            source = Value(row.typed([row.shape[0], len(weight)]), row.graph)
+            self.unprojected[source] = self.b.move_axis(product.input(0), 0, 1 if transpose else 0)
+            return Affine({source: weight}, bias)
+        return None
 
     def _step(self, result: Value) -> _Step:
         where = result.produced_by("Where")

@@ -18,6 +18,12 @@ def take_constant_side(b: Builder, node: Node) -> Replacement:
 
 
 @SELECTIONS.rule("Where")
+def swap_sides(b: Builder, node: Node) -> Replacement:
+    negation = node.input(0).produced_by("Not") if b.is_conditional else None  # the masked step of a loop
+    return negation and b.Where(negation.input(0), node.input(2), node.input(1))
+
+
+@SELECTIONS.rule("Where")
 def cast_condition(b: Builder, node: Node) -> Replacement:
     condition, sides = node.input(0), [node.input(1), node.input(2)]
     spelt = [repr(scalar_of(side)) for side in sides if side.is_literal]  # repr tells 0.0 from -0.0

@@ -1,1 +1,1 @@
-"""StableHLO, with the CHLO ops and custom calls that JAX emits, as IR. Every module here is loaded on first use."""
+"""StableHLO, with the CHLO ops and custom calls that JAX emits, as IR."""

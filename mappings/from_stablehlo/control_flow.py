@@ -1,4 +1,4 @@
-"""Calls, branches and loops, and the ops that only guide a compiler."""
+"""Calls, branches and loops."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -11,11 +11,9 @@ from graphferry.ir.graph import Body
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 from graphferry.mappings.from_stablehlo.broadcasts import Operand, spread
-from graphferry.mappings.from_stablehlo.registry import HloRegion, Result, Takes, from_stablehlo
+from graphferry.mappings.from_stablehlo.registry import HloRegion, Takes, from_stablehlo
 from graphferry.mappings.from_stablehlo.turns import RowWrite, Turn
 from graphferry.mappings.from_tf.control_flow.loop_counters import bounds_of, counters_of, giving
-
-_HINTS = ("@Sharding", "@LayoutConstraint", "@annotate_device_placement", "@xla.sdy.FuncResultSharding")
 
 
 @from_stablehlo("func.call", "composite", takes=Takes.BROADCASTS)
@@ -23,19 +21,9 @@ def call(b: Builder, *arguments: Operand, regions: Sequence[HloRegion]) -> list[
     return regions[0](*arguments)
 
 
-@from_stablehlo("optimization_barrier", "sdy.sharding_constraint", "sdy.reshard", *_HINTS, takes=Takes.BROADCASTS)
-def hint(b: Builder, *operands: Operand) -> list[Operand]:
-    return list(operands)
-
-
 @from_stablehlo("create_token", "after_all")
 def token(b: Builder, *_: Value) -> Value:
     return b.constant(True)
-
-
-@from_stablehlo("replica_id", "partition_id")
-def only_device(b: Builder, *, result: Result) -> Value:
-    return b.constant(0, result.dtype)
 
 
 @from_stablehlo("tuple", takes=Takes.BROADCASTS, limits="a tuple cannot pass through a loop or a branch")

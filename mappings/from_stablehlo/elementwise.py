@@ -161,8 +161,9 @@ def convert(b: Builder, x: Value, *, result: Result) -> Value:
     x = b.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
     low, high = dtypes.lowest(to), dtypes.highest(to)
     top = high if high < 2 ** np.finfo(x.dtype).nmant else np.nextafter(x.dtype.type(high + 1), x.dtype.type(0))
-    inside = b.cast(b.Clip(b.Where(b.IsNaN(x), 0, x), float(low), float(top)), to)
-    return inside if top is high else b.Where(x > top, high, inside)
+    whole = to if to.kind in "iu" else INT32  # ONNX rounds to a narrower type than a byte
+    inside = b.cast(b.Clip(b.Where(b.IsNaN(x), 0, x), float(low), float(top)), whole)
+    return b.cast(inside if top is high else b.Where(x > top, high, inside), to)
 
 
 @from_stablehlo("reduce_precision", takes=Takes.ELEMENTS)

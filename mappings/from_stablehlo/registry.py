@@ -56,7 +56,7 @@ def from_stablehlo(*ops: str, takes: Takes = Takes.TENSORS, limits: str = "") ->
     """Register `(b: Builder, *operands, **attrs) -> Operand | list[Operand]`. A custom call is named `@TARGET`.
 
     The mapper gets those keywords that it names: attributes, entries of a custom call's configuration, `op`,
-    `regions`, `results`, and the first of those as `result`.
+    `regions`, `results`, the first of those as `result`, and the number of `devices` that the module is for.
     """
 
     def decorate(function: F) -> F:

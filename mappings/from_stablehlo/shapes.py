@@ -99,6 +99,11 @@ def dimension_size(b: Builder, x: Operand, *, dimension: int) -> Value:
     return b.cast(b.Gather(x.shape, dimension) if isinstance(x, Broadcast) else b.dim(x, dimension), INT32)
 
 
+@from_stablehlo("set_dimension_size")
+def set_size(b: Builder, x: Value, size: Value, *, dimension: int) -> Value:
+    return b.narrow(x, dimension, 0, size)
+
+
 @from_stablehlo("pad")
 def pad(
     b: Builder, x: Value, fill: Value, *, edge_padding_low: Ints, edge_padding_high: Ints, interior_padding: Ints

@@ -1,5 +1,6 @@
 """Ops that today's JAX does not emit, in modules that are written out."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -112,11 +113,15 @@ def test_chlo_and_the_calls_of_older_exports():
     return module_text(text, floats(3, low=0.1, high=0.9), given([2, 3, 4]), like=like)
 
 
-@case("sdy.sharding_constraint", "sdy.reshard")
+@case("sdy.sharding_constraint", "sdy.reshard", "sdy.manual_computation")
 def test_shardings_change_nothing():
     lines = [f"%{op} = sdy.{op} %x <@mesh, [{{}}]> : {V}" for op in ("sharding_constraint", "reshard")]
-    text = 'sdy.mesh @mesh = <["a"=1]>\n' + main({"x": V}, "\n".join(lines), {"sharding_constraint": V, "reshard": V})
-    return module_text(text, floats(3), like=lambda x: (x, x))
+    lines.append(f"""%each = sdy.manual_computation(%x) in_shardings=[<@mesh, [{{"a"}}]>]
+        out_shardings=[<@mesh, [{{"a"}}]>] manual_axes={{"a"}} (%part: {V})
+        {{ sdy.return %part : {V} }} : ({V}) -> {V}""")
+    results = dict.fromkeys(["sharding_constraint", "reshard", "each"], V)
+    text = 'sdy.mesh @mesh = <["a"=1]>\n' + main({"x": V}, "\n".join(lines), results)
+    return module_text(text, floats(3), like=lambda x: (x, x, x))
 
 
 COVERED.add("rng")
@@ -133,3 +138,38 @@ def test_random_draws_have_the_distributions_of_xla():
     for got, want in zip(results.values(), program.expected, strict=True):
         levels = [0.05, 0.5, 0.95]
         np.testing.assert_allclose(np.quantile(got, levels), np.quantile(want, levels), atol=0.15 * want.std())
+
+
+@case("set_dimension_size", "@AllocateBuffer")
+def test_bounded_sizes_and_buffers():
+    bounded = "tensor<?xf32, #stablehlo.bounds<3>>"
+    body = f"""
+        %a = stablehlo.set_dimension_size %x, %n, dim = 0 : ({V}, {INDEX}) -> {bounded}
+        %c = stablehlo.custom_call @AllocateBuffer() : () -> {V}
+    """
+    text = main({"x": V, "n": INDEX}, body, {"a": bounded, "c": V})
+    return module_text(text, floats(3), given(2, "int32"), like=lambda x, n: (x[:2], lax.empty((3,), "float32")))
+
+
+@case("all_gather", "all_reduce", "all_to_all", "reduce_scatter", "collective_permute", "collective_broadcast")
+def test_collectives_on_one_device():
+    group = "replica_groups = dense<0> : tensor<1x1xi64>"
+    add = f"({{ ^bb0(%p: {S}, %q: {S}): %r = stablehlo.add %p, %q : {S}\n stablehlo.return %r : {S} }})"
+    ops = {
+        "all_gather": f"{{{group}, all_gather_dim = 0}}",
+        "all_reduce": f"{add} {{{group}}}",
+        "all_to_all": f"{{{group}, split_dimension = 0, concat_dimension = 0, split_count = 1}}",
+        "reduce_scatter": f"{add} {{{group}, scatter_dimension = 0}}",
+        "collective_permute": "{source_target_pairs = dense<0> : tensor<1x2xi64>}",
+        "collective_broadcast": f"{{{group}}}",
+    }
+
+    def like(x):
+        def each(x):
+            summed = lax.psum(x, "i"), lax.all_to_all(x, "i", 0, 0, tiled=True), lax.psum_scatter(x, "i", tiled=True)
+            return lax.all_gather(x, "i", tiled=True), *summed, lax.ppermute(x, "i", [(0, 0)]), x
+
+        return [y[0] for y in jax.vmap(each, axis_name="i")(x[None])]
+
+    body = "\n".join(f'%{op} = "stablehlo.{op}"(%x) {rest} : ({V}) -> {V}' for op, rest in ops.items())
+    return module_text(main({"x": V}, body, dict.fromkeys(ops, V)), floats(3), like=like)

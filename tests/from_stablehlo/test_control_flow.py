@@ -57,3 +57,25 @@ def test_a_scan_stacks_its_outputs_and_an_rnn_is_recovered():
     ops = jax_function(lambda x: [rnn(x, False)[1], rnn(x * 2, True)[1]], floats(6, "b", 4)).check()
     assert ops.count("RNN") == 2
     assert "Loop" not in ops
+
+
+def test_the_gru_and_the_masked_step_of_keras_are_recovered():
+    w, r, bias = floats(4, 6).array, floats(2, 6).array, floats(2, 6).array
+
+    def gru(h, projected):
+        (xz, xr, xh), (hz, hr, hh) = jnp.split(projected, 3, -1), jnp.split(h @ r + bias[1], 3, -1)
+        z = jax.nn.sigmoid(xz + hz)
+        return (z * h + (1 - z) * jnp.tanh(xh + jax.nn.sigmoid(xr + hr) * hh),) * 2
+
+    def masked(h, step):
+        is_masked = jnp.all(~step[1], -1, keepdims=True)
+        return (jnp.where(is_masked, h, jnp.tanh(step[0] @ w[:, :2] + h @ r[:, :2])),) * 2
+
+    def both(x):
+        start, steps = jnp.zeros((x.shape[0], 2)), x.swapaxes(0, 1)
+        return lax.scan(gru, start, (x @ w + bias[0]).swapaxes(0, 1)), lax.scan(
+            masked, start, (steps, steps[..., :1] > 0)
+        )
+
+    ops = jax_function(both, floats("b", "n", 4)).check()
+    assert (ops.count("GRU"), ops.count("RNN"), ops.count("Loop")) == (1, 1, 0)

@@ -36,6 +36,7 @@ def test_edge_values():
         unary = (lax.ceil, lax.floor, lax.round, jnp.round, lax.sign, lax.is_finite, jnp.isnan, jnp.isinf)
         binary = (lax.max, lax.min, lax.eq, lax.ne, lax.lt, lax.le, lax.gt, lax.ge)
         casts = [x.astype(dtype) for dtype in ("int32", "uint8", "int8", "uint32", "bool", "float16", "bfloat16")]
+        casts.append(x.astype("int4").astype("int32"))
         narrowed = [lax.reduce_precision(x, *bits) for bits in ((5, 10), (8, 7), (4, 2))]
         bounded = [lax.clamp(-1.0, x, 2.0), lax.clamp(y, x, y + 1), jnp.maximum(x, 0), jnp.where(x > y, x, 1)]
         return [f(x) for f in unary], [f(x[:, None], y[:, None][::-1]) for f in binary], casts, narrowed, bounded

@@ -10,9 +10,11 @@ from jax.experimental import jax2tf
 
 import graphferry
 from graphferry.detection import detect
+from graphferry.formats.options import Reading
 from graphferry.formats.stablehlo.records import read_module
 from graphferry.importer.tf.hazards import hazardous_ops
 from graphferry.importer.tf.model import open_model
+from graphferry.inspection import inspect_model
 from graphferry.ir.errors import InvalidModel, ShapeMismatch, Unsupported
 from harness import stablehlo
 from harness.saved_models import assert_matches_tensorflow, save, spec
@@ -103,3 +105,9 @@ def test_a_variable_that_is_written_back_unchanged_is_no_state(tmp_path):
 
     graph = assert_matches_tensorflow(save(module, tmp_path, serving_default=(serve, spec("x", [4, 3]))), {"x": X})
     assert graph.notes == []
+
+
+def test_inspect_counts_what_is_inside(tmp_path):
+    facts = inspect_model(saved(tmp_path, lambda x: x @ X.T, "b, 3"), Reading())
+    assert (facts["ops"]["stablehlo.dot_general"], facts["parameters"]) == (1, X.size)
+    assert facts["targets"]["ONNX"]["blockers"] == []
