@@ -17,7 +17,10 @@ from graphferry.ir.errors import BadArgument, Error, InvalidModel, Unsupported
 from graphferry.model_search import ARCHIVE_ENDING, find_models, is_model_file
 
 _BESIDE_THE_GRAPH = ("fingerprint.pb", "keras_metadata.pb")
-_FORMATS_READ = "graphferry reads ONNX, SavedModel, GraphDef, TF1 checkpoints (.meta), Keras files and TensorFlow.js."
+_FORMATS_READ = (
+    "graphferry reads ONNX, SavedModel, GraphDef, TF1 checkpoints (.meta), Keras, TensorFlow Lite and TensorFlow.js,"
+    " and archives of them."
+)
 
 
 def detect(source: object) -> Source:
