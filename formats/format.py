@@ -57,6 +57,7 @@ class Written(NamedTuple):
     written_for: str | None = None  # the runtime that the user named, as a `Session.runtime` of it would begin
     remarks: Sequence[str] = ()  # for whoever takes the file to other tools; unlike `notes`, they concern no result
     retyped: Mapping[str, tuple[DType, DType]] = {}  # by input or output: its dtype in the source, and in the file
+    padded: Mapping[str, tuple[int, str]] = {}  # by output: an axis, and a further output that has its real size
 
 
 class Deployment(NamedTuple):

@@ -8,6 +8,7 @@ from graphferry.exporter.lite.lowering import lowered
 from graphferry.exporter.lite.runtimes import kernels_of
 from graphferry.exporter.lite.runtimes.constants import store_constants
 from graphferry.exporter.lite.runtimes.fixed import check_operators, retyped_ports, with_fitting_ports
+from graphferry.exporter.lite.runtimes.suppression import Padded, fix_suppressions
 from graphferry.formats.format import Written
 from graphferry.formats.lite.writing import write_lite_model
 from graphferry.formats.options import Writing
@@ -19,13 +20,16 @@ def write_lite(source: Graph, path: Path, writing: Writing) -> Written:
     for fault in interface_faults(source):
         raise fault
     kernels = kernels_of(writing.runtime)
-    graph = _lowered(source, writing)
+    graph, padded = _lowered(source, writing)
     model = assembled({"serving_default": graph}, kernels)
     if kernels.is_static:
         check_operators(model, kernels)
     write_lite_model(path, model)
     return Written(
-        graph.notes, written_for=kernels.name if kernels.is_static else None, retyped=retyped_ports(source, kernels)
+        graph.notes,
+        written_for=kernels.name if kernels.is_static else None,
+        retyped=retyped_ports(source, kernels),
+        padded=padded,
     )
 
 
@@ -34,11 +38,13 @@ def try_ops(graph: Graph, writing: Writing) -> None:
     _lowered(graph, writing)
 
 
-def _lowered(source: Graph, writing: Writing) -> Graph:
+def _lowered(source: Graph, writing: Writing) -> tuple[Graph, Padded]:
     kernels = kernels_of(writing.runtime)
     if not kernels.is_static:
-        return lowered(source, writing, kernels)
-    graph = lowered(with_fitting_ports(source, kernels), writing, kernels)
+        return lowered(source, writing, kernels), {}
+    graph = with_fitting_ports(source, kernels)
+    padded = fix_suppressions(graph)
+    graph = lowered(graph, writing, kernels)
     graph.metadata.pop(DYNAMIC_RANGE, None)  # they have no kernels that quantise as they run
     store_constants(graph, kernels)
-    return graph
+    return graph, padded

@@ -26,13 +26,16 @@ class BoundTarget:
         *,
         has_complex: bool,
         retyped: Mapping[str, tuple[DType, DType]] = {},
+        padded: Mapping[str, tuple[int, str]] = {},
     ) -> None:
         """`inputs` and `outputs` are the target's own. Without `has_complex`, it takes and gives real pairs.
 
-        `retyped` has the source's dtype and the target's, for each of the target's names where they differ.
+        `retyped` has the source's dtype and the target's, for each of the target's names where they differ. `padded`
+        has, for each of its outputs that is longer than the source's, that axis and the output that gives its length.
         """
         self.runtime = runner.runtime
         self.notes: list[str] = []
+        self._padded = padded
         self.runner, self._edits = runner, edits
         self.own_names = inputs, outputs
         self.inputs = self._match("input", source.inputs, inputs)
@@ -68,7 +71,14 @@ class BoundTarget:
         return matched
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
-        results = self.runner.run(self.feeds_for(feeds), [self.outputs[name] for name in outputs])
+        theirs = [self.outputs[name] for name in outputs]
+        counts = list(dict.fromkeys(self._padded[name][1] for name in theirs if name in self._padded))
+        results = self.runner.run(self.feeds_for(feeds), [*theirs, *counts])
+        lengths = {name: int(x.item()) for name, x in zip(counts, results[len(theirs) :], strict=True)}
+        for at, name in enumerate(theirs):
+            if name in self._padded:
+                axis, count = self._padded[name]
+                results[at] = results[at][(slice(None),) * axis + (slice(lengths[count]),)]
         return list(map(self.inward, outputs, results))
 
     def feeds_for(self, feeds: Mapping[str, Any]) -> dict[str, Any]:

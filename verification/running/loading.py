@@ -107,7 +107,14 @@ class TargetSide:
             outputs = runner.outputs or list(map(_tensor_name, cut))  # a GraphDef lists none
             has_complex, retyped = target.model.format.has_complex, target.written.retyped if target.written else {}
             bound = BoundTarget(
-                runner, runner.inputs, outputs, interface, edits, has_complex=has_complex, retyped=retyped
+                runner,
+                runner.inputs,
+                outputs,
+                interface,
+                edits,
+                has_complex=has_complex,
+                retyped=retyped,
+                padded=target.written.padded if target.written else {},
             )
         except Error as error:
             error.locate(file=target.label)

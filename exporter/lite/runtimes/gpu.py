@@ -91,7 +91,8 @@ def _admits(call: BuiltinCall, node: Node) -> bool:
         case "CAST":
             return result.dtype.name in ("bool", "float32", "int32", "int64")
         case "CUMSUM":
-            return result.rank == _RANK and not options["exclusive"] and not options["reverse"]
+            is_plain = not options["exclusive"] and not options["reverse"]
+            return is_plain and result.rank == _RANK and min(node.input(1).ints() or [-1]) >= 0
         case "DEQUANTIZE":
             return node.input(0).tensor is not None
         case "GATHER":
@@ -168,6 +169,8 @@ def product_of_like_batches(b: Builder, node: Node) -> Replacement:
         return None
     if not _is_computed(x) and _is_computed(y):
         return b.move_axis(b.move_axis(y, -1, -2) @ b.move_axis(x, -1, -2), -1, -2)
+    if (flip := y.produced_by("Transpose")) and flip.input(0) is x:  # the op would take it twice
+        return _twin(b, x) @ y
     if x.shape[:-2] == y.shape[:-2]:
         return None
     return b.MatMul(*(z if z.shape[:-2] == shape[:-2] else b.Expand(z, [*shape[:-2], 1, 1]) for z in (x, y)))
@@ -188,7 +191,7 @@ def plain_running_sum(b: Builder, node: Node) -> Replacement:
     x, given, shape = node.input(0), node.input(1).ints(), node.output.static_shape
     if not given or shape is None or x.rank > _RANK or x.dtype != FLOAT32:
         return None
-    axis = given[0] % x.rank - x.rank
+    axis = given[0] % x.rank + _RANK - x.rank
     flipped = [axis] * node.attrs["reverse"]
     y = b.flip(_four(b, x), flipped)
     y = b.narrow(b.Pad(y, [1, 0], None, [axis]), axis, 0, -1) if node.attrs["exclusive"] else y
