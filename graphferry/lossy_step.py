@@ -117,7 +117,12 @@ class LossyStep:
     def _written(self, wide: Collection[Layer], path: Path) -> tuple[TargetFile, Graph]:
         lossy = self._reduction.applied(wide)
         stage("Writing")
-        written = write(lossy, self._format, path, self._writing._replace(optimize=False))
+        try:
+            written = write(lossy, self._format, path, self._writing._replace(optimize=False))
+        except Unsupported as error:
+            if "int4" in error.cause:
+                error.remedy = "Use --precision int8-weights, or leave --opset and --runtime out."
+            raise
         return TargetFile(detect(path), self._label, InterfaceEdits(), written), lossy
 
     def _opened(self, file: TargetFile, lossy: Graph) -> FloatPorts:

@@ -164,9 +164,16 @@ def _arithmetic_links(node: Node, x: Value, axis: int, is_integer: bool) -> list
         varying = sorted(carriers, key=lambda each: bool(each.producer and each.producer.inputs[0] in carriers))[:1]
     elif len(varying) == 2 and not is_integer:
         return None
+    if any(_would_grow(node.input(slot), axis - y.rank) for slot in _addends(node)):
+        return None
     links = [(each, axis - y.rank + each.rank) for each in (*varying, y)]
     is_full = all(at >= 0 and each.shape[at] == y.shape[axis] and each.tensor is None for each, at in links)
     return links if varying and is_full and (x is y or x in varying) else None
+
+
+def _would_grow(addend: Value, axis: int) -> bool:
+    """Whether it varies along other axes than the channels', which `axis` counts from the end, and not along that."""
+    return any(size != 1 for size in addend.shape) and (addend.rank < -axis or addend.shape[axis] == 1)
 
 
 def _axis_after(node: Node, axis: int) -> int | None:

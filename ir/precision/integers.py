@@ -135,6 +135,12 @@ class Integers:
         coarse = {x for x, grid in self._grids.items() if spreads[x].rows.var(0).mean() < grid.scale**2 * _COARSE}
         return [x for x in layers if not coarse.isdisjoint([x.node.input(0), *self._kernels[x.node].results])]
 
+    def spare_activations(self, layers: Collection[Layer]) -> None:
+        """From now on, only the weights of these are rounded."""
+        self._products = [layer for layer in self._products if layer not in layers]
+        self._others = PackedWeights(self.graph, [*self._others.layers, *layers], self._arithmetic, 8)
+        self._kernels = self._placed(())
+
     def port_grids(self) -> list[ByteGrid | None]:
         """For the inputs, then the outputs."""
         return [self._grids.get(x) for x in (*self.graph.inputs, *self.graph.results)]

@@ -17,7 +17,7 @@ from graphferry.ir.precision.packed_weights import PackedWeights
 from graphferry.ir.precision.ports import retype_ports
 from graphferry.ir.precision.preparing import prepared
 from graphferry.ir.precision.scheme import Scheme
-from graphferry.ir.precision.sensitivity import LayerCost, cheap_and_sensitive, layer_costs
+from graphferry.ir.precision.sensitivity import LayerCost, find_spoilers, layer_costs
 
 _PROBED = 6  # samples
 
@@ -41,13 +41,15 @@ class Reduction:
         self._layers = find_layers(graph)
         self._scheme: Scheme
         self.cheap_wide_layers: list[Layer] = []
+        self._spared: list[Layer] = []
         if kind == "float16":
             self._scheme = Halves(graph, self._layers, arithmetic, samples, run)
         elif kind == "int8":
             self._scheme = Integers(graph, self._layers, arithmetic, samples, run, is_whole=precision.has_integer_ports)
             if not precision.has_integer_ports and (suspects := self._scheme.suspects(len(samples))):
                 some = list(islice(samples, 0, None, math.ceil(len(samples) / _PROBED)))
-                self.cheap_wide_layers = cheap_and_sensitive(self._scheme, suspects, some, run)
+                self.cheap_wide_layers, self._spared = find_spoilers(self._scheme, suspects, some, run)
+                self._scheme.spare_activations(self._spared)
         else:
             self._scheme = PackedWeights(graph, self._layers, arithmetic, 4 if kind == "int4-weights" else 8)
 
@@ -70,6 +72,8 @@ class Reduction:
             yield f"No layer has weights that {kind} could shrink."
         if rounded and len(wide) == len(rounded):
             yield f"No layer could stay in {kind}."
+        if spared := [repr(layer.name) for layer in self._spared if layer not in wide]:
+            yield f"Rounded activations would spoil the outputs, so only the weights are int8 in {', '.join(spared)}."
         if isinstance(self._scheme, Integers) and (count := len(self._scheme.float_layers)):
             ops = ", ".join(sorted({layer.node.op for layer in self._scheme.float_layers}))
             yield f"{_counted(count)} ({ops}) got 8-bit weights only: no integer kernel serves there."

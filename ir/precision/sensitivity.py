@@ -19,8 +19,8 @@ from graphferry.ir.weights import with_weights_as_inputs
 
 _SWITCHES = "rounded layers"
 _CHEAP = 0.02  # of all weights
-_SPOILING = 10 ** (-30 / 10)
-_MOST_CHEAP = 6
+_SMALL_SPOILS, _LARGE_SPOILS = 30, 20  # dB
+_MOST_SPOILERS = 6  # of each size
 
 
 class LayerCost(NamedTuple):
@@ -72,28 +72,36 @@ def layer_costs(scheme: Scheme, layers: Sequence[Layer], samples: Collection[Fee
     return [LayerCost(x, _noise(exact, board.outputs(samples, [x]))) for x in tracked("Weighing layers", layers)]
 
 
-def cheap_and_sensitive(
-    scheme: Scheme, suspects: Collection[Layer], samples: Collection[Feed], run: Run
-) -> list[Layer]:
-    """The few small `suspects` that would each spoil the outputs alone. Keeping them wide costs next to no size."""
-    by_size = sorted(suspects, key=lambda layer: layer.size)
-    allowance = _CHEAP * sum(layer.size for layer in scheme.layers)
-    small = by_size[: int(np.searchsorted(np.cumsum([layer.size for layer in by_size]), allowance, "right"))]
+class Spoilers(NamedTuple):
+    """The few layers that would each spoil the outputs alone."""
+
+    small: list[Layer]  # keeping them wide costs next to no size
+    large: list[Layer]
+
+
+def find_spoilers(scheme: Scheme, suspects: Collection[Layer], samples: Collection[Feed], run: Run) -> Spoilers:
     # Where the data decides a shape, as of a list of detections, any noise at all may change the order.
     given = set().union(*(symbols_in(x.type) for x in scheme.graph.inputs))
     steady = [str(y.name) for y in scheme.graph.outputs if is_float32(y) and symbols_in(y.type) <= given]
-    if not small or not steady:
-        return []
-    board = Switchboard(scheme, small, run)
+    if not suspects or not steady:
+        return Spoilers([], [])
+    by_size = sorted(suspects, key=lambda layer: layer.size)
+    allowance = _CHEAP * sum(layer.size for layer in scheme.layers)
+    count = int(np.searchsorted(np.cumsum([layer.size for layer in by_size]), allowance, "right"))
+    board = Switchboard(scheme, by_size, run)
     exact = [{name: results[name] for name in steady} for results in board.outputs(samples, ())]
-    costs, groups = {}, [small]
-    for group in groups:  # halving clears most of them in a few runs
-        if (noise := _noise(exact, board.outputs(samples, group))) > _SPOILING:
-            if len(group) == 1:
-                costs[group[0]] = noise
-            else:
-                groups += [group[: len(group) // 2], group[len(group) // 2 :]]
-    return sorted(costs, key=costs.__getitem__, reverse=True)[:_MOST_CHEAP]
+
+    def worse_than(decibels: float, layers: list[Layer]) -> list[Layer]:
+        costs, groups = {}, [layers] if layers else []
+        for group in groups:  # halving clears most of them in a few runs
+            if (noise := _noise(exact, board.outputs(samples, group))) > 10 ** (-decibels / 10):
+                if len(group) == 1:
+                    costs[group[0]] = noise
+                else:
+                    groups += [group[: len(group) // 2], group[len(group) // 2 :]]
+        return sorted(costs, key=costs.__getitem__, reverse=True)[:_MOST_SPOILERS]
+
+    return Spoilers(worse_than(_SMALL_SPOILS, by_size[:count]), worse_than(_LARGE_SPOILS, by_size[count:]))
 
 
 def _noise(exact: Sequence[Mapping[str, Any]], found: Sequence[Mapping[str, Any]]) -> float:

@@ -1,6 +1,7 @@
 """Runs a model in lower precision beside its original, and sums up what it loses."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from graphferry.verification.running.runners import Runner
 from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.trials import Trial
 
+_SCORES, _NO_SCORES = re.compile("(?i)logit|prob|score"), re.compile("(?i)box|embed|feature|hidden|pool|state")
 POOR = 10  # dB
 GENERATED = "The inputs were generated, so the figures say little about real ones. Give some with --data."
 
@@ -64,8 +66,8 @@ def _class_axis(port: Port, x: np.ndarray) -> int | None:
     for axis in (x.ndim - 1, min(1, x.ndim - 1)):
         if x.shape[axis] > 1 and x.min() >= 0 and np.allclose(x.sum(axis, dtype=float), 1, atol=0.02):
             return axis
-    is_named = any(word in port.name.lower() for word in ("logit", "score", "prob"))
-    return -1 if x.shape[-1] > 1 and (x.ndim == 2 or (x.ndim == 3 and is_named)) else None
+    is_row = x.ndim == 2 and port.is_shape_fixed and not _NO_SCORES.search(port.name)
+    return -1 if x.shape[-1] > 1 and (is_row or (x.ndim in (2, 3) and _SCORES.search(port.name))) else None
 
 
 def answered(original: Runner, graph: Graph, samples: Iterable[Feeds]) -> Iterator[Trial]:
