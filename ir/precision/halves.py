@@ -53,7 +53,7 @@ class Halves:
     def applied(self, wide: Collection[Layer]) -> Graph:
         graph, twins = editable(self.graph)
         nodes = {twins[node] for node in (self._half_nodes(wide) if wide else self._nodes)}
-        kept = {twins[layer.node].input(layer.slot) for layer in wide}
+        kept = {x for layer in wide for node in layer.nodes for x in twins[node].inputs if x is not None}
         for layer in (x for x in self.layers if x.is_table and x not in wide):
             nodes.update(twins[node] for node in layer.nodes)  # so that only the rows that are read are widened
         store_halves([node for node in graph.walk() if node not in nodes], kept)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 
 Use = tuple[Node, int]  # a node, and a position among its inputs
+_NEXT_TO_NOTHING = 0.02
 _SMALLEST_TABLE = 1024  # elements
 
 
@@ -98,6 +100,12 @@ def find_layers(graph: Graph) -> list[Layer]:
             if weight is not None and (axis := _row_axis(node, slot, weight)) is not None:
                 layers.setdefault((weight, node.op, slot, axis), Layer([], slot, axis)).nodes.append(node)
     return [x for x in layers.values() if x.weight.is_literal or (x.is_product and stored_scales(x) is not None)]
+
+
+def smallest(layers: Iterable[Layer], among: Iterable[Layer]) -> list[Layer]:
+    """As many of `layers` as together are next to nothing in size."""
+    by_size, allowance = sorted(layers, key=lambda layer: layer.size), _NEXT_TO_NOTHING * sum(x.size for x in among)
+    return [x for x, total in zip(by_size, accumulate(x.size for x in by_size), strict=True) if total <= allowance]
 
 
 def _row_axis(node: Node, slot: int, weight: Value) -> int | None:

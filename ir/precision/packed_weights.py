@@ -14,7 +14,7 @@ from graphferry.ir.graph import Graph, Node
 from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.precision.grids import dequantized
 from graphferry.ir.precision.halves import store_halves
-from graphferry.ir.precision.layers import Layer, editable, redirect, set_input
+from graphferry.ir.precision.layers import Layer, editable, redirect, set_input, smallest
 from graphferry.ir.precision.rounding import NIBBLE, TOP, compensated, nearest, nibble_scales, row_scales, usual_moments
 from graphferry.ir.precision.scheme import Simulation
 from graphferry.ir.progress import tracked
@@ -22,7 +22,6 @@ from graphferry.ir.value import Value
 
 BLOCK = 32
 _INT4 = np.dtype(ml_dtypes.int4)
-_FEW = 0.02  # of all weights: the smallest layers, up to this share, get 8 bits in place of 4
 
 
 class PackedMatrix(NamedTuple):
@@ -38,9 +37,7 @@ class PackedWeights:
     def __init__(self, graph: Graph, layers: Iterable[Layer], arithmetic: Arithmetic, bits: int) -> None:
         self.graph, self._arithmetic = graph, arithmetic
         self.layers = [layer for layer in layers if not layer.is_rounded_already]
-        by_size = sorted(self.layers, key=lambda layer: layer.size)
-        shares = np.cumsum([layer.size for layer in by_size]) / max(sum(layer.size for layer in by_size), 1)
-        self._bits = {layer: 8 if share <= _FEW else bits for layer, share in zip(by_size, shares, strict=True)}
+        self._bits = dict.fromkeys(self.layers, bits) | dict.fromkeys(smallest(self.layers, self.layers), 8)
         self._packed = cache(self._pack)
 
     def applied(self, wide: Collection[Layer]) -> Graph:

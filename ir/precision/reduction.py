@@ -11,7 +11,7 @@ from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.precision.calibration import Feed, Run
 from graphferry.ir.precision.halves import Halves
 from graphferry.ir.precision.integers import Integers
-from graphferry.ir.precision.layers import Layer, find_layers
+from graphferry.ir.precision.layers import Layer, find_layers, smallest
 from graphferry.ir.precision.options import Precision
 from graphferry.ir.precision.packed_weights import PackedWeights
 from graphferry.ir.precision.ports import retype_ports
@@ -44,6 +44,9 @@ class Reduction:
         self._spared: list[Layer] = []
         if kind == "float16":
             self._scheme = Halves(graph, self._layers, arithmetic, samples, run)
+            # Small filters, above all the first ones, cause most of the noise: they sum few terms, which nearly cancel.
+            filters = [layer for layer in self._scheme.layers if layer.node.op == "Conv"]
+            self.cheap_wide_layers = smallest(filters, self._scheme.layers)
         elif kind == "int8":
             self._scheme = Integers(graph, self._layers, arithmetic, samples, run, is_whole=precision.has_integer_ports)
             if not precision.has_integer_ports and (suspects := self._scheme.suspects(len(samples))):

@@ -8,7 +8,7 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, Array
 from graphferry.ir.precision.calibration import Feed, Run
-from graphferry.ir.precision.layers import Layer, Use, editable, redirect, set_input
+from graphferry.ir.precision.layers import Layer, Use, editable, redirect, set_input, smallest
 from graphferry.ir.precision.noise import Tally
 from graphferry.ir.precision.placement import is_float32
 from graphferry.ir.precision.scheme import Rounder, Scheme
@@ -18,7 +18,6 @@ from graphferry.ir.value import Value
 from graphferry.ir.weights import with_weights_as_inputs
 
 _SWITCHES = "rounded layers"
-_CHEAP = 0.02  # of all weights
 _SMALL_SPOILS, _LARGE_SPOILS = 30, 20  # dB
 _MOST_SPOILERS = 6  # of each size
 
@@ -86,8 +85,7 @@ def find_spoilers(scheme: Scheme, suspects: Collection[Layer], samples: Collecti
     if not suspects or not steady:
         return Spoilers([], [])
     by_size = sorted(suspects, key=lambda layer: layer.size)
-    allowance = _CHEAP * sum(layer.size for layer in scheme.layers)
-    count = int(np.searchsorted(np.cumsum([layer.size for layer in by_size]), allowance, "right"))
+    count = len(smallest(suspects, scheme.layers))
     board = Switchboard(scheme, by_size, run)
     exact = [{name: results[name] for name in steady} for results in board.outputs(samples, ())]
 
