@@ -80,8 +80,8 @@ def backend(name: str, *, devices: Sequence[str] = (CPU,), ops: Collection[str] 
 
         def compile(graph: Graph, device: str) -> backends.Compiled:
             chosen = choose(device, devices, label)
-            if ops is not None:
-                legalize(graph, Target(label, lambda node: node.op in ops))
+            if (known := ops) is not None:
+                legalize(graph, Target(label, lambda node: node.op in known))
             return _accountable(_accountable(function, label)(graph, chosen), label)
 
         load_installed()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,10 +72,10 @@ def run_job(job: Job, stop: threading.Event | None = None) -> Outcome:
             if "target" in reply:
                 staging.publish()
                 receipt.store(reply["result"], reply["source"], reply["target"])
-        result = reply["result"]
+        outcome = Outcome(**reply["result"])
     except Exception as failure:  # whatever it is, the other models go on
-        result = {"verdict": "failed", "message": str(as_error(failure))}
-    return Outcome(**result, seconds=round(time.monotonic() - start, 1))
+        outcome = Outcome(verdict="failed", message=str(as_error(failure)))
+    return replace(outcome, seconds=round(time.monotonic() - start, 1))
 
 
 def _in_worker(job: Job, target: Path, stop: threading.Event) -> dict[str, Any]:
