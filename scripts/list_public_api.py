@@ -1,4 +1,7 @@
-"""Writes tests/public_api.txt, the listing of all that is promised to users. A test holds the code to it."""
+"""Adds to tests/public_api.txt, the listing of all that is promised to users. A test holds the code to it.
+
+No line ever goes. A function that gains a keyword is listed again, and the test checks that both lines hold.
+"""
 
 import dataclasses
 import inspect
@@ -75,4 +78,5 @@ def _commands(path: str, command: click.Command) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    LISTING.write_text(listing())
+    lines = dict.fromkeys([*LISTING.read_text().splitlines(), *listing().splitlines()])
+    LISTING.write_text("".join(f"{line}\n" for line in lines))
