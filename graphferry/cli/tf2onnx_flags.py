@@ -58,7 +58,8 @@ def translate(paths: Sequence[str], options: dict[str, Any]) -> tuple[str, str]:
         raise click.UsageError("Give one SOURCE and one TARGET.")
     if options.pop("debug"):
         os.environ["GRAPHFERRY_DEBUG"] = "1"
-    options["channels_first"] += options.pop("inputs_as_nchw") + options.pop("outputs_as_nchw")
+    moved = options.pop("inputs_as_nchw") + options.pop("outputs_as_nchw")
+    options["channels_first"] += moved
     _translate_platform(options.pop("platform"), options)
     _translate_domains(options.pop("custom_ops"), options.pop("extra_opset"), options)
     naming = {x: options.pop(x) for x in ("rename_inputs", "rename_outputs", "ignore_default")}
@@ -67,6 +68,8 @@ def translate(paths: Sequence[str], options: dict[str, Any]) -> tuple[str, str]:
         from graphferry.cli.tf2onnx_names import name_ports
 
         name_ports(given[0], options, **naming)
+    # Without its ending, a name suits a tensor and a Keras input alike.
+    options["channels_first"] = [x.removesuffix(":0") if x in moved else x for x in options["channels_first"]]
     return given[0], given[1]
 
 

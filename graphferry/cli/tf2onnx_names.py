@@ -62,7 +62,8 @@ def _follow_signature(options: dict[str, Any], side: str, ports: _SignatureSide,
         "rename"
     ]
     options["shapes"] = {keys.get(name, name): shape for name, shape in options["shapes"].items()}
-    options["channels_first"] = [keys.get(name, name) for name in options["channels_first"]]
+    any_keys = {name: key for key, name in ports.graph_names.items()}
+    options["channels_first"] = [any_keys.get(name, name) for name in options["channels_first"]]
     is_cut = side == "inputs" and options["outputs"]
     if not chosen and not is_cut and list(ports.graph_names) != ports.keys:
         options[side] = list(ports.graph_names)

@@ -116,6 +116,15 @@ def test_refusal_names_the_equivalent(models, flag, equivalent):
     assert result.exit_code == 2 and equivalent in result.output
 
 
+@pytest.mark.parametrize("flag", ["--saved-model", "--keras"])
+def test_channels_move_by_tf2onnx_s_name(tmp_path, flag):
+    image = keras.Input([4, 5, 3], name="image")
+    model, name = keras.Model(image, keras.layers.GlobalAveragePooling2D()(image)), "m.keras"
+    model.save(tmp_path / name) if flag == "--keras" else model.export(tmp_path / (name := "m"), verbose=False)
+    assert convert(tmp_path, f"{flag} {name} --inputs-as-nchw image:0").exit_code == 0
+    assert ports(tmp_path / "out.onnx").startswith("image=5")
+
+
 def test_equivalent_of_concrete_function(models):
     loaded = tf.saved_model.load(str(models / "v2"))
     graph = graphferry.import_graph(loaded.__call__.concrete_functions[0])
