@@ -153,11 +153,14 @@ def bytes_of_words(b: Builder, x: Value) -> list[Value]:
     """Each byte is dear, so each distinct word is read once."""
     b.note(_COST_NOTE)
     words, word_splits = pieces(b, x, " ")
-    words = b.StringConcat(b.Gather(["", " "], b.Min(places(b, word_splits).columns, 1)), words)
     distinct, _, which = b.many("Unique", words, outputs=3)
     data, splits = _read(b, distinct)
-    positions, ends = runs(b, b.Gather(splits, which), b.Gather(lengths_of(b, splits), which))
-    return [b.Gather(data, positions), b.Gather(ends, word_splits)]
+    # Each word but the first of its string is taken with one byte before it, which then becomes the space.
+    spaces = b.Min(places(b, word_splits).columns, 1)
+    positions, ends = runs(b, b.Gather(splits, which) - spaces, b.Gather(lengths_of(b, splits), which) + spaces)
+    gaps = b.Gather(ends, chosen(b, spaces > 0))
+    spelt = b.ScatterElements(b.Gather(b.vector([data, 0]), positions), gaps, b.full_like(gaps, ord(" ")))
+    return [spelt, b.Gather(ends, word_splits)]
 
 
 def _read(b: Builder, words: Value) -> list[Value]:
