@@ -46,12 +46,12 @@ class OnnxRuntimeSession:
         import onnxruntime
 
         if patch and isinstance(model, Path):
-            model, folder = model.read_bytes(), model.parent
+            folder, model = model.parent, model.read_bytes()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         if is_exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
-            options.add_session_config_entry("session.force_spinning_stop", "1")  # the other side needs the cores
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other side needs the cores
         if folder is not None:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         provider, is_helped = choose_with_helper(device, onnxruntime.get_available_providers(), "ONNX Runtime")

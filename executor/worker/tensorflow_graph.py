@@ -19,6 +19,7 @@ from graphferry.executor.worker.tensorflow_python import PythonEngine, import_op
 
 # Fields of a ConfigProto.
 _SOFT_PLACEMENT = b"\x38\x01"
+_NO_SPINNING = b"\x82\x01\x02\x48\x01"  # idle threads would take the cores from the other side
 _NO_GPU = b"\x0a\x07\x0a\x03GPU\x10\x00"
 _AS_WRITTEN = b"\x52\x12" + b"\x1a\x0b\x18" + b"\xff" * 9 + b"\x01" + b"\x52\x03\x98\x01\x01"  # level L0, no Grappler
 
@@ -67,7 +68,7 @@ class GraphSession:
         lacks_cudnn: bool = False,
     ) -> None:
         """Unless it `optimizes`, each op runs as it is written: optimising costs more than a few runs save."""
-        config = _SOFT_PLACEMENT + _AS_WRITTEN * (not optimizes)
+        config = _SOFT_PLACEMENT + _NO_SPINNING + _AS_WRITTEN * (not optimizes)
         library = None if needs_python or not (device is None or is_cpu(device)) else tensorflow_c.library()
         if needs_python:
             import_op_packages(plugins)

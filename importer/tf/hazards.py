@@ -81,6 +81,9 @@ def _reach(graph: GraphDef, nodes: Iterable[NodeDef]) -> Iterator[NodeDef]:
     pending, seen = list(nodes), set()
     while pending:
         yield (node := pending.pop())
+        definition = graph.op_def(node.op)
+        if definition is not None and {"func", "list(func)"}.isdisjoint(definition.attr_types.values()):
+            continue  # without decoding its attributes
         for callee in node.functions():
             if callee not in seen:
                 seen.add(callee)

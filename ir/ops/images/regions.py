@@ -20,6 +20,8 @@ declare(Trait.PIECEWISE_CONSTANT, "NonMaxSuppression")
 Reader = Callable[[Value, Value], Value]
 _TAP_AXES = [0, 2]
 
+_BLOCK = 48  # boxes
+
 
 def _pooled_type(x: Value, rois: Value, bins: Sequence[int]) -> Type:
     per_axis({"the output's size": bins}, "the output's size", 2, 1)
@@ -152,11 +154,21 @@ def non_max_suppression(
 
 
 def _survivors(lows: Array, highs: Array, order: Array, limit: int, iou_threshold: float) -> list[int]:
-    areas = (highs - lows).prod(1)
+    """Boxes are compared a block at a time, as few beyond the best are usually needed."""
+
+    def overlapping(some: Array | list[int], others: Array) -> Array:
+        sides = np.minimum(highs[some][:, None], highs[others]) - np.maximum(lows[some][:, None], lows[others])
+        shared = np.maximum(sides[..., 0], 0) * np.maximum(sides[..., 1], 0)
+        return shared / (areas[some][:, None] + areas[others] - shared) > iou_threshold  # 0 / 0 suppresses nothing
+
+    areas = (highs[:, 0] - lows[:, 0]) * (highs[:, 1] - lows[:, 1])
     kept: list[int] = []
     while order.size and len(kept) < limit:
-        best, order = order[0], order[1:]
-        kept.append(best)
-        shared = (np.minimum(highs[order], highs[best]) - np.maximum(lows[order], lows[best])).clip(0).prod(1)
-        order = order[~(shared / (areas[order] + areas[best] - shared) > iou_threshold)]  # 0 / 0 suppresses nothing
+        block, order = order[:_BLOCK], order[_BLOCK:]
+        block = block[~overlapping(kept, block).any(0)] if kept else block
+        is_suppressed = np.zeros(block.size, bool)
+        for place, row in enumerate(overlapping(block, block)):
+            if not is_suppressed[place] and len(kept) < limit:
+                kept.append(block[place])
+                is_suppressed |= row
     return kept
