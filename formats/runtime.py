@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Error, Unsupported
 
 Feeds = Mapping[str, Any]  # arrays, or for ONNX also lists, dicts and None
+Opener: TypeAlias = partial[Any]  # a class of `Session` with its arguments; it is called in the runtime's process
 
 SHOWN_BYTES = 1 << 30  # of inner tensors in one answer
 
@@ -40,7 +41,7 @@ class Host(Session, Protocol):
     @property
     def probe(self) -> Probe: ...
 
-    def call(self, method: str | Callable[..., object], *arguments: object, on: partial[Session] | None = None) -> Any:
+    def call(self, method: str | Callable[..., object], *arguments: object, on: Opener | None = None) -> Any:
         """A method of the model's session, or a function that takes it first.
 
         With `on`, the session is the one which that opens. The last few of those stay open.
@@ -123,9 +124,9 @@ class Probe:
 class Loader(NamedTuple):
     """How a runtime's process gets at a model."""
 
-    open: partial[Session]  # a class of `executor.worker` with its arguments; it is called in that process
+    open: Opener
     probe: Callable[..., Probe] | None = None  # is given the `Host`
-    usual: partial[Session] | None = None  # the session that users get, where `open` is set up for exactness
+    usual: Opener | None = None  # the session that users get, where `open` is set up for exactness
     arrange: Callable[[Feeds, Sequence[str], list[Any]], list[Any]] | None = None  # orders results that have no order
     environment: Mapping[str, str] = {}  # that the process must start with
     retry: Callable[[str], Loader | None] | None = None  # given why the runtime failed, what to try in a new process

@@ -77,10 +77,11 @@ class SourceSide:
 
     def trials(self, runner: Runner, samples: Sequence[Feeds] | None, finder: TrialFinder | None = None) -> list[Trial]:
         """On `samples`, or else on generated ones. If there are none, the notes say why."""
+        adds_calls = finder is None and samples is None  # whoever has a finder adds them itself
         finder = finder or TrialFinder(self._graph, runner)
         try:
             trials = finder.generated() if samples is None else finder.given(samples)
-            if trials and samples is None:
+            if trials and adds_calls:
                 trials += finder.given(list(successive_calls(self._graph, runner, trials[0].feeds)))
         except RuntimeLost as error:
             self.notes.append(f"On the source, {error.cause}. Try your own inputs, with --data.")
@@ -140,8 +141,8 @@ class TargetSide:
             process.wait()
         except Rejected as error:
             if not (target.written and target.written.is_beyond_runtime):
-                deployments = target.written and not self._settings.deployment and model.format.deployments
-                remedy = "If that is an older release, write for it with --runtime." if deployments else None
+                may_be_old = target.written and not self._settings.deployment and model.format.deployments
+                remedy = "If that is an older release, write for it with --runtime." if may_be_old else None
                 raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}", remedy=remedy) from None
             self.notes.append(f"{process.runtime} cannot load the target: {error.cause}")
             return None

@@ -11,7 +11,7 @@ import onnx
 from graphferry.executor.worker.onnx_runtime import OnnxRuntimeSession
 from graphferry.formats import wire
 from graphferry.formats.files import OpenFile
-from graphferry.formats.runtime import Feeds, Host, Loader, Probe, Rejected, Session
+from graphferry.formats.runtime import Feeds, Host, Loader, Opener, Probe, Rejected
 from graphferry.ir import dtypes
 from graphferry.ir.dtypes import Array, DType
 
@@ -43,7 +43,7 @@ def cut_loader(model: Path | bytes, inputs: Mapping[str, DType], outputs: Sequen
 
 
 class OnnxProbe(Probe):
-    def __init__(self, host: Host, model: Path | bytes, opener: partial[Session], folder: Path | None) -> None:
+    def __init__(self, host: Host, model: Path | bytes, opener: Opener, folder: Path | None) -> None:
         """`opener` opens a session, given a model and perhaps a `patch` to merge into it."""
         super().__init__(host)
         self._model, self._opener, self._folder = model, opener, folder
@@ -75,7 +75,7 @@ class OnnxProbe(Probe):
         added = frozenset(names) - set(self.host.outputs)
         return dict(self.host.call("tensors", feeds, names, budget, on=self._exposing(added) if added else None))
 
-    def _open_exposing(self, names: frozenset[str]) -> partial[Session]:
+    def _open_exposing(self, names: frozenset[str]) -> Opener:
         patch = onnx.ModelProto(graph=onnx.GraphProto(output=[onnx.ValueInfoProto(name=x) for x in sorted(names)]))
         return partial(self._opener, self._model, patch=patch.SerializeToString())
 
@@ -88,7 +88,7 @@ class OnnxProbe(Probe):
 
     def _open_part(
         self, types: tuple[tuple[str, DType | None], ...], outputs: tuple[str, ...]
-    ) -> tuple[partial[Session], list[str]]:
+    ) -> tuple[Opener, list[str]]:
         inputs = {name: _info(name, dtype) for name, dtype in types if dtype is not None}
         part = _cut(self._whole, inputs, outputs, drops_unused=True)
         stored = {tensor.name for tensor in part.graph.initializer}

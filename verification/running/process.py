@@ -7,14 +7,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from graphferry.executor.devices import NoSuchDevice
 from graphferry.executor.worker import wire
 from graphferry.formats.interpreter import GIVE_AN_INTERPRETER
-from graphferry.formats.runtime import Feeds, Loader, Probe, Session
+from graphferry.formats.runtime import Feeds, Loader, Opener, Probe
 from graphferry.formats.runtime import Rejected as Rejected
 from graphferry.formats.runtime import RuntimeLost as RuntimeLost
 from graphferry.ir.errors import BadArgument, Unsupported
@@ -64,7 +63,7 @@ class RuntimeProcess:
         )
         self._thread = ThreadPoolExecutor(1)
         self._greeting = self._thread.submit(wire.receive, self._process.stdout)
-        self._others: dict[partial[Session], int] = {}  # the one that was used last comes last
+        self._others: dict[Opener, int] = {}  # the one that was used last comes last
 
     def _check_interpreter(self) -> None:
         try:
@@ -113,7 +112,7 @@ class RuntimeProcess:
             return self.run(feeds, outputs)
         return results if self._loader.arrange is None else self._loader.arrange(feeds, outputs, results)
 
-    def call(self, method: str | Callable[..., object], *arguments: object, on: partial[Session] | None = None) -> Any:
+    def call(self, method: str | Callable[..., object], *arguments: object, on: Opener | None = None) -> Any:
         """As `Host` describes it."""
         self._revive()
         number = 0 if on is None else self._number_of(on)
@@ -125,7 +124,7 @@ class RuntimeProcess:
             self.open(self._loader)
             self.wait()
 
-    def _number_of(self, opener: partial[Session]) -> int:
+    def _number_of(self, opener: Opener) -> int:
         if (number := self._others.pop(opener, None)) is None:
             if len(self._others) == _MOST_OTHER_SESSIONS:
                 del self._others[next(iter(self._others))]
@@ -171,7 +170,7 @@ class RuntimeProcess:
         raise Rejected(_PYTHON_STACK.sub("", " ".join(answer.split()))[:_LONGEST_MESSAGE])
 
 
-def _opening(number: int, opener: partial[Session]) -> tuple[object, ...]:
+def _opening(number: int, opener: Opener) -> tuple[object, ...]:
     return "open", number, _named(opener.func), opener.args, opener.keywords
 
 

@@ -109,7 +109,7 @@ def _whole_graph(source: Source, model: Model) -> Message:
         proto = schemas.parse(name, source.path.read_bytes() if source.path else source.live.SerializeToString())
     if model.has_tags:
         proto = next(x for x in proto.meta_graphs if x.meta_info_def.tags == model.meta.meta_info_def.tags)
-    graph = getattr(proto, "graph_def", proto)
+    graph: Message = getattr(proto, "graph_def", proto)
     graph.node.extend(model.meta.graph_def.node[len(graph.node) :])  # the calls of the signatures that were added
     return graph
 
@@ -117,7 +117,7 @@ def _whole_graph(source: Source, model: Model) -> Message:
 def _setup(model: Model) -> list[SetupStep]:
     assets = {f"{node}:0": Path(model.folder or "", path) for node, path in asset_paths(model).items()}
     steps = [SetupStep(init_ops(model), assets)]
-    if model.checkpoint and any(map(os.path.exists, (model.checkpoint, f"{model.checkpoint}.index"))):
+    if model.checkpoint and any(os.path.exists(f"{model.checkpoint}{suffix}") for suffix in ("", ".index")):
         prefix = tensor_name(parse_ref(model.meta.saver_def.filename_tensor_name))
         steps.insert(0, SetupStep(restore_ops(model), {prefix: model.checkpoint} | assets))
     return [step for step in steps if step.ops]

@@ -19,7 +19,8 @@ from graphferry.verification.running.runners import ExecutorRunner
 
 def carried_state(graph: Graph, records: GraphDef) -> tuple[list[Carried], Message]:
     """For `graph`, which was imported from `records`. Also returns a GraphDef of the nodes to add."""
-    carried, nodes = [], []
+    carried: list[Carried] = []
+    nodes: list[NodeDef] = []
     for handle in dict.fromkeys(graph.state.values()):
         parts = [value for value in graph.inputs if graph.state.get(str(value.name)) == handle]
         if handle not in records.nodes or "Dense" in records.nodes[handle].op:
