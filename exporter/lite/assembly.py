@@ -184,9 +184,9 @@ class _SubgraphWriter:
     def _declare(self, x: Value, name: str | None, scaling: Scaling | None) -> int:
         """A tensor that is given or computed. It has the name of the source's tensor that it equals."""
         origin = x.producer and x.producer.origin
-        name = name or self._unused_name(
-            x.origin or f"{origin.name if origin else 'tensor'}/{len(self.subgraph.tensors)}"
-        )
+        reals = (user.output.origin for user in x.users if scaling and user.op == "DequantizeLinear")
+        equal = x.origin or next(filter(None, reals), None)
+        name = name or self._unused_name(equal or f"{origin.name if origin else 'tensor'}/{len(self.subgraph.tensors)}")
         sizes = x.maybe_shape or ()
         shape = [size if isinstance(size, int) else max(dims.evaluate(size, self._sizes) or 1, 1) for size in sizes]
         signature = (

@@ -33,7 +33,7 @@ from graphferry.mappings.to_lite.quantized.weights import NARROW_WEIGHTS
 from graphferry.mappings.to_lite.retyping import halves_in_float32
 from graphferry.mappings.to_lite.selection import plain_call
 from graphferry.mappings.to_lite.target import lite_target
-from graphferry.mappings.to_lite.tidying import FOR_SPEED, PRECOMPUTING
+from graphferry.mappings.to_lite.tidying import FOR_SPEED, FOR_XNNPACK, PRECOMPUTING
 
 _QUANTIZED_OPS = ("ConvInteger", "DequantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear")
 _KNOWN_TO_PASSES = ("Clip", "DequantizeLinear", "Flatten", "Gemm", "Pad", "QuantizeLinear")
@@ -53,7 +53,14 @@ def lowered(source: Graph, writing: Writing, kernels: KernelSet) -> Graph:
     _lower(graph, target)
     rebuild_shapes(graph)
     merge_duplicates(graph)
-    apply(graph, NARROW_WEIGHTS, PRECOMPUTING, FOR_SPEED, *[PAIRS] * has_integer_kernels)
+    apply(
+        graph,
+        NARROW_WEIGHTS,
+        PRECOMPUTING,
+        FOR_SPEED,
+        *[PAIRS] * has_integer_kernels,
+        *[FOR_XNNPACK] * (not kernels.is_static),
+    )
     _finish(graph, target, kernels)
     return graph
 

@@ -23,6 +23,7 @@ from graphferry.mappings.to_lite.quantized.scalings import activations_of
 from graphferry.mappings.to_lite.quantized.weights import stored
 
 PRECOMPUTING, FOR_SPEED = Rules("compute constants beforehand"), Rules("suit the kernels")
+FOR_XNNPACK = Rules("keep XNNPACK's parts whole")
 _MOST_GROWTH = 1 << 20  # bytes that a file may grow by, so that a run need not compute a constant
 FOR_SPEED.rule(Trait.RESHAPES)(drop_op_that_keeps_shape)
 FOR_SPEED.rule(Trait.RESHAPES)(merge_reshapes)
@@ -92,3 +93,16 @@ def clamp_before_reshaping(b: Builder, node: Node) -> Replacement:
     if reshape is None or not sole_producer(reshape.input(0), BUILTIN_OP) or bounds_of(node) is None:
         return None
     return b.repeat(reshape, [*b.repeat(node, [reshape.input(0), *node.inputs[1:]]), *reshape.inputs[1:]])
+
+
+@FOR_XNNPACK.rule(BUILTIN_OP)
+def repeat_by_joining(b: Builder, node: Node) -> Replacement:
+    """XNNPACK has no nearest resize. Doubling is the usual case, and is two concatenations."""
+    x = node.input(0) if name_of(node) == "RESIZE_NEAREST_NEIGHBOR" else None
+    if x is None or x.static_shape is None or activations_of(x):
+        return None
+    batch, height, width, channels = x.static_shape
+    if node.output.shape != (batch, 2 * height, 2 * width, channels):
+        return None
+    rows = b.reshape(b.Concat(x, x, axis=3), [batch, height, 1, 2 * width * channels])
+    return b.reshape(b.Concat(rows, rows, axis=3), [batch, 2 * height, 2 * width, channels])

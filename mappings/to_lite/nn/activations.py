@@ -92,6 +92,7 @@ def _follows_product(x: Value, steps: int = 6) -> bool:
 
 @restatement("Softmax")
 def softmax_along_last_axis(b: Builder, x: Value, *, axis: int) -> Value | None:
-    if x.maybe_shape is None or _is_along_last_axis(x, axis) or not isinstance(x.shape[axis], int):
+    """Where it is quantised. In floats, the decomposition is faster than two transposes."""
+    if not x.produced_by("DequantizeLinear") or _is_along_last_axis(x, axis) or not isinstance(x.shape[axis], int):
         return None
     return b.move_axis(b.Softmax(b.move_axis(x, axis, -1)), -1, axis)
