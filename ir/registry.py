@@ -97,7 +97,9 @@ class Table(Generic[T]):
             modules = [] if self._amendments else [module for module, names in self._index.items() if name in names]
             for module in modules:
                 importlib.import_module(f"{self.package}.{module}")
-            return self._whole.setdefault(name, self.entries[name]) if modules and name in self.entries else None
+            # With an index, an entry that it does not list is a target's own op, registered outside the package.
+            is_whole = name in self.entries and bool(self._index) and not self._amendments
+            return self._whole.setdefault(name, self.entries[name]) if is_whole else None
 
 
 def _import_whole(name: str) -> None:

@@ -31,7 +31,7 @@ from graphferry.mappings.to_lite.kernels import KERNELS, KernelSet, carrier
 from graphferry.mappings.to_lite.quantized.operators import DYNAMIC_RANGE
 from graphferry.mappings.to_lite.selection import Selector
 
-_SHARED_UP_TO = 256  # elements of a constant that is stored once, however many ops have it
+_SHARED_UP_TO = 4096  # elements of a constant that is stored once, however many ops have it
 _BLIND_TO_SCALES = ("BITCAST", "CAST", "SHAPE")
 
 

@@ -55,7 +55,7 @@ def call(op: str, *inputs: Operand, **options: Any) -> BuiltinCall:
 
 def ints(numbers: Any) -> Array:
     """Sizes, axes or bounds, as kernels take them."""
-    return np.array(np.clip(np.array(numbers, np.int64), -LARGEST_INT32, LARGEST_INT32), INT32)
+    return np.array(np.maximum(np.minimum(np.array(numbers, np.int64), LARGEST_INT32), -LARGEST_INT32), INT32)
 
 
 @dataclass(frozen=True, slots=True)

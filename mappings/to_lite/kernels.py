@@ -128,12 +128,15 @@ def carrier(dtype: DType) -> DType:
     return dtype if dtype in _TENSOR_TYPES else FLOAT32 if dtypes.is_float(dtype) else INT8
 
 
+_KINDS = {dtype: dtypes.name_of(carrier(dtype)) for dtype in dtypes.ALL}
+
+
 def kind_of(operand: Operand) -> str:
     """Its key among a kernel's versions."""
     if isinstance(operand, Scaled):
         return QUANTIZED if operand.levels.dtype == INT8 else operand.levels.dtype.name
     assert operand is not None
-    return dtypes.name_of(carrier(operand.dtype))
+    return _KINDS[operand.dtype]
 
 
 def rank_of(operand: Operand) -> int:
