@@ -4,6 +4,9 @@ import textwrap
 from itertools import groupby
 from pathlib import Path
 
+from graphferry.exporter.lite.refusals import REASONS
+from graphferry.mappings.to_lite.calls import SAME
+from graphferry.mappings.to_lite.kernels import KERNELS
 from graphferry.op_support import NO, YES, Support, lite_ops, onnx_ops, stablehlo_ops, tensorflow_ops
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
@@ -44,6 +47,12 @@ STABLEHLO = """\
 These are the ops inside a [model from JAX](jax-sources.md). A name that begins with `@` is a custom call. Each is
 compared with XLA."""
 
+WRITING_LITE = """\
+An op that executes can be [written as TensorFlow Lite](lite-targets.md), but for the cases below. The message names the
+node, and `--inputs` and `--outputs` cut the model around it. The model itself cannot take or give a sequence, a map, an
+8-bit float or a type narrower than 8 bits, nor give an optional. An op that needs the rank of more than two inputs of
+unknown rank is refused too; `--shape` supplies them."""
+
 
 def section(framework: str, target: str, preface: str, rows: list[Support]) -> list[str]:
     executing, converting = sum(row.executes for row in rows), sum(row.converts != NO for row in rows)
@@ -66,6 +75,13 @@ def section(framework: str, target: str, preface: str, rows: list[Support]) -> l
     ]
 
 
+def writing_lite() -> list[str]:
+    table = ["| A node is refused because | Such as |", "|---|---|"]
+    table += [f"| {reason} | {examples} |" for reason, examples in REASONS.items()]
+    ops = textwrap.fill(", ".join(sorted(KERNELS.keys() - {SAME})), 120)
+    return ["## Writing TensorFlow Lite", WRITING_LITE, "\n".join(table), "The builtin ops that it becomes are:", ops]
+
+
 def escaped(text: str) -> str:
     return text.replace("*", r"\*").replace("|", r"\|")
 
@@ -74,7 +90,7 @@ def page() -> str:
     tensorflow = section("TensorFlow", "ONNX", TENSORFLOW, tensorflow_ops())
     onnx, lite = section("ONNX", "TensorFlow", ONNX, onnx_ops()), section("TensorFlow Lite", "ONNX", LITE, lite_ops())
     stablehlo = section("StableHLO", "ONNX", STABLEHLO, stablehlo_ops())
-    return "\n\n".join([INTRODUCTION, *tensorflow, *onnx, *lite, *stablehlo]) + "\n"
+    return "\n\n".join([INTRODUCTION, *tensorflow, *onnx, *lite, *stablehlo, *writing_lite()]) + "\n"
 
 
 if __name__ == "__main__":

@@ -13,7 +13,12 @@ STRINGS = "strings can only be compared, looked up and rearranged"
 CONTAINERS = "there are no maps, and no optionals whose content only a run can tell"
 HIGH_RANK = "the kernel does not take so many axes, and these cannot be merged"
 NO_KERNEL = "no builtin op computes it"
-REASONS = (STRINGS, CONTAINERS, HIGH_RANK, NO_KERNEL)
+REASONS = {  # with examples, for the manual
+    STRINGS: "joining, splitting, hashing, parsing and sorting them; regular expressions; a cast to or from a string",
+    CONTAINERS: "ZipMap, DictVectorizer, CastMap; an optional that If or Loop gives",
+    HIGH_RANK: "a reduction of more than 6 axes, where only a run tells which",
+    NO_KERNEL: "ImageDecoder, CTC beam search, Eig, Svd and Eigh of complex matrices, a cast to float8e8m0",
+}
 
 
 def _reason(node: Node) -> str:
