@@ -17,6 +17,7 @@ from graphferry.verification.locating.divergence import Finding, Search
 from graphferry.verification.reporting.names import without_calls
 from graphferry.verification.running.ports import Port
 from graphferry.verification.running.process import TIMEOUT
+from graphferry.verification.sampling.costs import Costs
 from graphferry.verification.sampling.trials import Trial
 from graphferry.verification.sides import Sides
 
@@ -49,6 +50,11 @@ class Examiner:
             else Twins(self._sides.graph, target, self._sides.target.outputs)
         )
 
+    @cached_property
+    def _nodes(self) -> int:
+        """That one run takes, with loops."""
+        return Costs(self._sides.program.graph).nodes
+
     def apart(self, trial: Trial, got: Mapping[str, Any]) -> list[str]:
         """The outputs whose difference needs explaining."""
         if self._tolerance.is_given:
@@ -79,10 +85,10 @@ class Examiner:
             )
 
     def _counts(self) -> list[int]:
-        return [count for count in _COUNTS if count == _COUNTS[0] or self._seconds(count) <= _MOST_SECONDS]
+        return [count for count in _COUNTS if count <= _COUNTS[1] or self._seconds(count) <= _MOST_SECONDS]
 
     def _seconds(self, count: int, share: float = 1) -> float:
-        return share * (self._cost * 4 + len(self._sides.program.nodes) * 1e-4) * (1 + count / 2)
+        return share * (self._cost * 4 + self._nodes * 1e-4) * (1 + count / 2)
 
     def _examine(
         self, trial: Trial, got: Mapping[str, Any], apart: list[str], room: int, *, is_thorough: bool
@@ -100,10 +106,6 @@ class Examiner:
             by_name.settle(is_loose=False)
             if not any(self._follow(by_name, shown, list(faults))):
                 faults = {}
-        if (faults or inner) and self._is_source_in_fixed_point(replay):
-            program = self._sides.program
-            program.liberties = program.liberties._replace(has_fixed_point=True)
-            return self._examine(trial, got, apart, room, is_thorough=is_thorough)
         search = Search(self._sides, replay, trial.feeds)
         if inner is not None:
             fault = f"it follows from the inner tensor {without_calls(inner.tensor)!r}, which differs"
@@ -124,22 +126,27 @@ class Examiner:
             self._sides.notes.append(f"The model amplifies rounding, from {place!r} on.")
         return Examination({}, finding if is_excused else None, replay)
 
-    def _is_source_in_fixed_point(self, replay: Replay) -> bool:
-        """Whether the source's runtime has turned a quantised layer into an integer kernel, which rounds its bias.
+    def _is_source_in_fixed_point(self, replay: Replay, shown: Shown, faults: Iterable[str]) -> bool:
+        """Whether the source's runtime has turned quantised layers into integer kernels that round more coarsely.
 
-        That shows as a quantised tensor that the target computes as the file says, and the source's runtime does not.
+        That shows as a tensor that the target computes as the source's file says, and the source's runtime does not.
         """
         program = self._sides.program
         if not self._sides.is_quantised or program.liberties.has_fixed_point:
             return False
+        cases = [(self._bounds(replay, name), *map(flattened, shown.outputs[name])) for name in faults]
         for step in replay.steps.values():
             if not step.is_paired and step.expected is not None and any(map(program.is_quantiser, step.nodes)):
-                replay.run([step.value], _COUNTS[1])
-                source, target = replay.bounds[step.value]
-                others = [*filter(None, [step.counterpart]), *replay.others.similar(target.exact)]
-                is_faithful = any(target.used_by(x.array, None).max(initial=0) <= 1 for x in others)
-                return is_faithful and source.used_by(step.expected, None).max(initial=0) > 1
-        return False
+                replay.run([step.value], _COUNTS[0])
+                bounds = replay.bounds[step.value]
+                others = [*filter(None, [step.counterpart]), *replay.others.similar(bounds.target.exact)]
+                cases += [(bounds, step.expected, other.array) for other in others]
+                break
+        with np.errstate(all="ignore"):
+            return any(
+                x.target.used_by(got, None).max(initial=0) <= 1 < x.source.used_by(expected, None).max(initial=0)
+                for x, expected, got in cases
+            )
 
     def _bounds(self, replay: Replay, name: str) -> Allowance:
         graph = self._sides.program.graph
@@ -161,6 +168,10 @@ class Examiner:
             inner = None if faults else self._inner_fault(replay, apart, count)
             if (not faults and inner is None) or self._is_plain(replay, shown, faults):
                 break
+            if self._is_source_in_fixed_point(replay, shown, faults):
+                program = self._sides.program
+                program.liberties = program.liberties._replace(has_fixed_point=True)
+                return self._follow(replay, shown, apart)
         return faults, inner
 
     def _is_plain(self, replay: Replay, shown: Shown, faults: Iterable[str]) -> bool:
