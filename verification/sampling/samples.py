@@ -12,6 +12,7 @@ from graphferry.ir.dtypes import Array, DType
 from graphferry.ir.graph import Graph
 from graphferry.ir.types import MapType, OptionalType, SequenceType, Type
 from graphferry.verification.running.encoding import encodable
+from graphferry.verification.sampling.arguments import argument_for
 from graphferry.verification.sampling.boxes import boxes_for
 from graphferry.verification.sampling.sizes import Sizes
 from graphferry.verification.sampling.usage import Usage, Usages, vocabulary
@@ -83,10 +84,10 @@ class _Draw:
         is_scalar = np.prod(shape) == 1
         if dtype == dtypes.STRING:
             return self.text(shape, usage)
-        if usage.resize is not None and (image := usage.resize.input(0).maybe_shape) and shape == (len(image),):
-            # Runtimes resize neither the batch nor the channels.
-            scales = np.where(np.arange(len(image)) < len(image) - 2, 1, self.rng.uniform(0.6, 2.2, shape))
-            return np.ceil(scales * list(map(self.size, image))) if dtypes.is_integer(dtype) else scales
+        if usage.argument is not None and self.style is not Style.PLAIN:
+            valid = argument_for(*usage.argument, shape, self.rng, self.size)
+            if valid is not None:
+                return valid
         if usage.boxes is not None and shape[-1:] == (4,):
             return boxes_for(usage.boxes, shape, self.rng, self.size)
         if ("mask" in name or (usage.is_flag and len(shape) > 1 and not usage.edges)) and shape and not usage.limits:

@@ -17,6 +17,7 @@ from graphferry.ir.traits import Trait
 from graphferry.ir.types import TensorType
 from graphferry.ir.value import Value
 from graphferry.verification import dataflow
+from graphferry.verification.sampling.arguments import OPERANDS
 
 # The operands whose values decide how large a result is.
 _SIZE_OPERANDS = {
@@ -71,7 +72,7 @@ class Usage:
     forests: list[tuple[Node, Route]] = field(default_factory=list)
     span: float = 0  # it is divided by that much, so it may well run from 0 to there
     boxes: Node | None = None  # that takes it as boxes
-    resize: Node | None = None  # that takes it as scales or sizes
+    argument: tuple[Node, int] | None = None  # it is that operand of an op that takes few values there
     is_score: bool = False
     is_flag: bool = False
     is_whole: bool = False  # a float that is cast to an integer
@@ -211,8 +212,8 @@ def _observe(usage: Usage, node: Node, index: int, route: Route) -> None:
         usage.boxes, usage.is_score = node if index == 0 else usage.boxes, usage.is_score or index == 1
     elif node.op == "RoiAlign" and index == 1:
         usage.boxes = node
-    elif node.op == "Resize" and index > 1 and route.is_plain:
-        usage.resize = node
+    elif index in OPERANDS.get(node.op, ()) and route.is_plain:
+        usage.argument, usage.sets_sizes = (node, index), True
     if (route.scale == 1).all() and route.shift.size == 1:
         _observe_indexing(usage, node, index, int(route.shift.item()))
     usage.is_size |= (

@@ -1,0 +1,33 @@
+"""Valid values for an input that is an op's argument, and not its data."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphferry.ir.dims import Dim
+from graphferry.ir.dtypes import Array
+from graphferry.ir.graph import Node
+
+OPERANDS = {"Pad": (1,), "Resize": (1, 2, 3), "Split": (1,)}
+
+
+def argument_for(
+    node: Node, index: int, shape: tuple[int, ...], rng: np.random.Generator, size_of: Callable[[Dim], int]
+) -> Array | None:
+    """For that operand of `node`, if the shapes tell what suits."""
+    sizes = np.array([size_of(dim) for dim in node.input(0).maybe_shape or ()], int)
+    if not sizes.size or len(shape) != 1 or not shape[0]:
+        return None
+    if node.op == "Split":
+        return rng.multinomial(sizes[node.attrs["axis"]], np.full(shape, 1 / shape[0]))
+    if node.op == "Pad":  # a reflection needs more elements than it adds
+        return rng.integers(0, np.tile(sizes, 2).clip(1, 4)) if shape == (2 * sizes.size,) else None
+    axes = np.array(node.attrs.get("axes") or range(sizes.size)) % sizes.size
+    is_spatial = axes >= sizes.size - 2  # runtimes resize neither the batch nor the channels
+    if shape != (axes.size * (2 if index == 1 else 1),):
+        return None
+    if index == 1:
+        margins = rng.uniform(-0.1, 0.4, (2, axes.size)) * is_spatial
+        return np.concatenate([margins[0], 1 - margins[1]])
+    scales = np.where(is_spatial, rng.uniform(1.6, 2.6, shape), 1)
+    return scales if index == 2 else np.ceil(scales * sizes[axes])
