@@ -10,7 +10,7 @@ from graphferry.formats.options import Reading, Writing
 from graphferry.formats.sniffing import message_in
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import BadArgument
-from graphferry.ir.graph import Graph
+from graphferry.ir.graph import Graph, Node
 from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
@@ -99,10 +99,12 @@ class Onnx(Format):
         from graphferry.executor.node import find_package
         from graphferry.executor.openvino_session import OpenVinoSession
         from graphferry.executor.web_session import WebSession
-        from graphferry.formats.runtime import Probe
+        from graphferry.formats.runtime import Probe, Rejected
         from graphferry.verification.running.onnx_probe import cut_loader, onnx_loader
 
         model, device = source.path or source.live.SerializeToString(), device or CPU
+        if graph is not None and runtime == "onnxruntime" and (node := next(filter(_is_misread, graph.walk()), None)):
+            raise Rejected(f"ONNX Runtime leaves the dilation out of the SAME padding of {node}, against the standard")
         if graph is not None and (reading.inputs or reading.outputs or reading.shapes):
             fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
             return cut_loader(model, fed, [str(x.name) for x in graph.outputs], device)
@@ -111,6 +113,10 @@ class Onnx(Format):
         if runtime == _WEB and source.path and (package := find_package(_WEB)):
             return Loader(partial(WebSession, source.path, package))
         return onnx_loader(model, device)
+
+
+def _is_misread(node: Node) -> bool:
+    return str(node.attrs.get("auto_pad")).startswith("SAME") and max(node.attrs.get("dilations") or [1]) > 1
 
 
 ONNX = Onnx()

@@ -1,5 +1,6 @@
 """The tolerance of each element of one tensor."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -13,6 +14,7 @@ from graphferry.verification.judging.rounding import unit_of, working
 
 _FLOOR, _DOUBLE_FLOOR = 3e-5, 1e-11  # of an element and its neighbours: this much needs no explaining
 _LOOSE_FLOOR = 5e-4
+_DENSE = 0.5
 _MARGIN = 2  # on the farthest that a noisy run went
 
 
@@ -34,10 +36,12 @@ def gaps(a: Array, b: Array) -> Array:
         return np.where(is_same, 0, np.inf)
     if not is_inexact(a.dtype):
         return np.where(is_same, 0, np.maximum(np.abs(a.astype(FLOAT64) - b.astype(FLOAT64)), 1))
-    a, b = working(a), working(b)
+    largest, a, b = float(ml_dtypes.finfo(a.dtype).max), working(a), working(b)
     found = np.asarray(np.abs(a - b))
     if np.isfinite(found).all():
         return found
+    if a.dtype.kind == "f":  # the largest number is one rounding from infinity, and masks use either
+        is_same = np.clip(a, -largest, largest) == np.clip(b, -largest, largest)
     return np.where(is_same | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(found), np.inf, found))
 
 
@@ -46,18 +50,20 @@ def _magnitudes(array: Array) -> Array:
     return sizes if np.isfinite(sizes).all() else np.where(np.isfinite(sizes), sizes, 0)
 
 
+def _typical(sizes: Array) -> Array | float:
+    """For each element, the mean of the smallest of the rows, columns and channels that it lies in."""
+    axes = [axis for axis, size in enumerate(sizes.shape) if size > 1]
+    if len(axes) < 2:
+        return _small(sizes)
+    return reduce(np.minimum, (sizes.mean(tuple(x for x in axes if x != axis), keepdims=True) for axis in axes))
+
+
 def floor_of(array: Array) -> Array | float:
-    """The least tolerance. An element is held to the smallest of the rows, columns and channels that it lies in."""
+    """The least tolerance."""
     if not is_inexact(array.dtype) or not array.size:
         return 0.0
     sizes, unit = _magnitudes(array), unit_of(array.dtype)
-    axes = [axis for axis, size in enumerate(array.shape) if size > 1]
-    typical: Any = np.inf if axes else sizes
-    if len(axes) == 1:
-        typical = _small(sizes)
-    for axis in axes if len(axes) > 1 else ():
-        typical = np.minimum(typical, sizes.mean(tuple(x for x in axes if x != axis), keepdims=True))
-    scale = sizes + typical
+    scale = sizes + _typical(sizes)
     if array.dtype.kind != "c" and (spread := np.ptp(working(array))) > 0:  # a common offset earns nothing
         scale = np.minimum(scale, spread)
     is_narrow, limits = unit > 1e-6, ml_dtypes.finfo(array.dtype)
@@ -103,6 +109,9 @@ class Spread(NamedTuple):
         for run in noisy:
             if are_alike(run, exact):
                 reach = np.maximum(reach, gaps(run, exact))
+        if is_inexact(exact.dtype) and np.size(reach) > 1 and np.mean(reach > 0) > _DENSE:
+            # In a few runs, the noise cancels at some elements by chance.
+            reach = np.maximum(reach, _typical(_magnitudes(reach)))
         sizes = [x.size for x in (exact, *noisy)]
         return cls(exact, _MARGIN * reach, range(min(sizes), max(sizes) + 1))
 

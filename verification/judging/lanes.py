@@ -11,10 +11,10 @@ from graphferry.ir.deadline import OutOfTime
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Error, ExecutionFailed
 from graphferry.ir.evaluation import FAULTS
-from graphferry.ir.graph import Graph, Node
+from graphferry.ir.graph import Graph, Node, Origin
 from graphferry.ir.value import Value
 from graphferry.verification import dataflow
-from graphferry.verification.judging.rounding import Call, Liberties, noise_key, radius, shaken, value_key
+from graphferry.verification.judging.rounding import Call, Liberties, noise_key, radius, shaken, unit_of, value_key
 
 # A value in the exact run, then in each noisy one. It stands alone if no noise has reached it.
 Runs = list[Any]
@@ -39,6 +39,13 @@ class Lanes:
         self.liberties = liberties or Liberties()
         self._quantisers = {node.origin for node in graph.walk() if dataflow.quantises(node)}
         self._hybrid = {node.origin for node in graph.walk() if rounds_input(node)}
+        self._narrow: dict[Origin | None, float] = {
+            node.origin: unit_of(x.dtype)
+            for node in graph.walk()
+            for x in node.outputs
+            if x.origin and dataflow.is_float_tensor(x) and x.dtype.itemsize == 2 and node.origin
+            if not node.subgraphs and "Cast" not in node.origin.op
+        }
         self._seeds = {node: seed for seed, node in enumerate(self.graph.walk(), 1)}
         self._calls: dict[Node, Call] = {}
         self._inner_run: int | None = None  # the noisy run that a subgraph is in
@@ -97,7 +104,8 @@ class Lanes:
 
     def _radius(self, node: Node, inputs: Sequence[Any], result: Any) -> Array | None:
         is_hybrid = self.liberties.rounds_inputs or node.origin in self._hybrid
-        return radius(node, self.call(node), inputs, result, self.liberties._replace(rounds_inputs=is_hybrid))
+        liberties = self.liberties._replace(rounds_inputs=is_hybrid, narrow_unit=self._narrow.get(node.origin, 0))
+        return radius(node, self.call(node), inputs, result, liberties)
 
     def _noisily(self, node: Node, inputs: list[Any], run: int) -> list[Any] | None:
         """None if the noise has made the inputs invalid."""

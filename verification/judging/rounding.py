@@ -28,6 +28,7 @@ class Liberties(NamedTuple):
     narrows_doubles: bool = False  # float64 is computed as float32
     has_fixed_point: bool = False  # an integer kernel may take the other neighbour of any value
     rounds_inputs: bool = False  # a layer with quantised weights rounds its float input to 8 bits
+    narrow_unit: float = 0  # of the narrow float that a runtime may compute in, where the executor widens it
 
 
 def unit_of(dtype: DType) -> float:
@@ -48,7 +49,9 @@ def radius(node: Node, call: Call, inputs: Sequence[Any], result: Any, liberties
         return None
     size, own = np.abs(working(result)), unit_of(result.dtype)
     unit = _FLOAT32_UNIT if liberties.narrows_doubles else min(own, _FLOAT32_UNIT)
-    narrow = own if own > _FLOAT32_UNIT else 0  # such kernels compute in float32, and round once more
+    narrow = (
+        own if own > _FLOAT32_UNIT else liberties.narrow_unit
+    )  # such kernels compute in float32, and round once more
     if node.op == "Cast":
         if np.can_cast(inputs[0].dtype, result.dtype) or inputs[0].dtype == dtypes.STRING:
             return None

@@ -8,7 +8,7 @@ from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array
 from graphferry.ir.graph import Node
 
-OPERANDS = {"Pad": (1,), "Resize": (1, 2, 3), "Split": (1,)}
+OPERANDS = {"Pad": (1,), "Reshape": (1,), "Resize": (1, 2, 3), "Split": (1,)}
 
 
 def argument_for(
@@ -18,6 +18,9 @@ def argument_for(
     sizes = np.array([size_of(dim) for dim in node.input(0).maybe_shape or ()], int)
     if not sizes.size or len(shape) != 1 or not shape[0]:
         return None
+    if node.op == "Reshape":
+        kept = rng.permutation(sizes)
+        return np.array([*kept[: shape[0] - 1], kept[shape[0] - 1 :].prod(), *[1] * shape[0]][: shape[0]])
     if node.op == "Split":
         return rng.multinomial(sizes[node.attrs["axis"]], np.full(shape, 1 / shape[0]))
     if node.op == "Pad":  # a reflection needs more elements than it adds

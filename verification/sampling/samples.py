@@ -28,6 +28,10 @@ class Style(Enum):
     TAME = "small positive values"  # for logarithms, divisors and indices that the graph hides
     PLAIN = "ones and false for scalars"  # which turns dropout and training off
     SPANNING = "the range that the model's own rescaling implies"
+    # These are for a source that rejects the others, as by an assertion.
+    ZERO = "integers that are 0, and equal floats"
+    RISING = "each input above the one before it"
+    FALLING = "each input below the one before it, and all negative"
 
 
 class Sampler:
@@ -64,6 +68,7 @@ def spanning(rng: np.random.Generator, shape: tuple[int, ...], span: float) -> A
 class _Draw:
     def __init__(self, rng: np.random.Generator, sizes: Sizes, style: Style, words: list[str]) -> None:
         self.rng, self.sizes, self.style, self.words = rng, sizes, style, words
+        self.count = 0  # of the tensors that were drawn
 
     def of_type(self, type: Type, usage: Usage, name: str) -> Any:
         if isinstance(type, OptionalType):
@@ -84,6 +89,11 @@ class _Draw:
         is_scalar = np.prod(shape) == 1
         if dtype == dtypes.STRING:
             return self.text(shape, usage)
+        self.count += 1
+        if self.style is Style.ZERO and dtype != dtypes.BOOL:
+            return np.zeros(shape) if dtypes.is_integer(dtype) else np.random.default_rng(0).integers(1, 9, shape)
+        if self.style in (Style.RISING, Style.FALLING) and dtype != dtypes.BOOL:
+            return (self.rng.uniform(0, 3, shape) + 4 * self.count - 3) * (1 if self.style is Style.RISING else -1)
         if usage.argument is not None and self.style is not Style.PLAIN:
             valid = argument_for(*usage.argument, shape, self.rng, self.size)
             if valid is not None:

@@ -86,7 +86,11 @@ class TrialFinder:
     def _best_at(self, recipe: Recipe) -> Trial | None:
         """Tamer values are used only where wilder ones are rejected, or give NaN or noise."""
         best: Trial | None = None
-        for style in (recipe.style, Style.TAME, Style.PLAIN):
+        # The first sizes are the likeliest to be valid, so the last resorts are tried at those alone.
+        resorts = (Style.ZERO, Style.RISING, Style.FALLING) if self.rejection is None or self.recipes else ()
+        for style in (recipe.style, Style.TAME, Style.PLAIN, *resorts):
+            if best is not None and style in resorts:
+                break
             try:
                 trial = self.run(recipe.sampler.draw(recipe.sizes, style))
             except Rejected as error:
