@@ -52,6 +52,7 @@ class OnnxRuntimeSession:
         if is_exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other side needs the cores
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, others need the cores
         if folder is not None:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         provider, is_helped = choose_with_helper(device, onnxruntime.get_available_providers(), "ONNX Runtime")

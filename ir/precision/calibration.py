@@ -147,7 +147,7 @@ class _PatchWatch:
 
     def add(self, x: Array) -> None:
         # A filter of one channel has few columns, and needs few patches.
-        wanted = self._quota.next(min(_PATCHES, 32 * self._width + 256))
+        wanted = self._quota.next(min(_PATCHES, 8 * self._width + 192))
         if not x.size or not wanted:
             return
         if self._layer.node.op == "Conv":
@@ -157,7 +157,7 @@ class _PatchWatch:
             rows = rows[_places(len(rows), wanted, self._rng)]
         self._pending.append(rows.reshape(len(rows), *self._sum.shape))
         self.count += len(rows)
-        if sum(map(len, self._pending)) >= 2 * self._width:
+        if sum(map(len, self._pending)) >= 4 * self._width:
             self._flush()
 
     def _flush(self) -> None:
