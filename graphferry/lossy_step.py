@@ -24,7 +24,7 @@ from graphferry.ir.precision.options import Precision
 from graphferry.ir.precision.reduction import Reduction
 from graphferry.ir.precision.sensitivity import LayerCost
 from graphferry.ir.progress import stage
-from graphferry.verification.accuracy.bench import Bench, latencies, size_of
+from graphferry.verification.accuracy.bench import Bench, latencies, needs_exact_run, size_of
 from graphferry.verification.accuracy.budget import by_benefit, fewest, meets
 from graphferry.verification.accuracy.figures import Accuracy, Change, LayerLoss
 from graphferry.verification.accuracy.measuring import Meter, answered, judged, measure
@@ -49,7 +49,7 @@ class LossyStep:
         self._stack, self._precision, self._format, self._writing = stack, precision, format, writing
         self.settings = replace(settings, data=None if settings.data is None else repeatable(settings.data, stack))
         self.is_measured = verify or precision.min_snr is not None
-        self._benches = [Bench(stack, format, settings, exact=exact) for exact in (True, False) if self.is_measured]
+        self._benches = [Bench(stack, format, settings) for _ in range(2 * self.is_measured)]
 
     def read_samples(self, graph: Graph, edits: InterfaceEdits) -> None:
         """Early, so that a fault in them costs no time."""
@@ -80,7 +80,8 @@ class LossyStep:
         wide, costs = reduction.cheap_wide_layers, list[LayerCost]()
         if is_measured := original is not None and report.verdict != "differs" and bool(self._samples):
             assert original is not None
-            self._original = self._benches[0].open(replace(original, edits=InterfaceEdits()), interface_of(graph))
+            as_edited = replace(original, edits=InterfaceEdits())
+            self._original = self._benches[0].open(as_edited, interface_of(graph), exact=needs_exact_run(graph))
             costs = reduction.costs(self._some_samples(_WEIGHED if precision.min_snr is None else 4 * _WEIGHED))
             wide = wide if precision.min_snr is None else self._within_budget(precision.min_snr, wide, costs)
         elif precision.min_snr is not None and report.verdict != "differs":

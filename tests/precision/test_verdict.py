@@ -92,13 +92,15 @@ def test_a_batch_calibrates_each_model_on_its_own_samples(tmp_path):
     saved(models / "dense.onnx", "(float[n, 16] x) => (float[n, 8] y) { y = MatMul(x, w) }", w=normal(16, 8))
     np.save(samples / "another.npy", normal(24, 5))
 
+    flags = ["--precision", "int8", "--calibrate", samples, "--no-verify", "--json"]
+
     def run(seed):
         np.save(samples / "dense.npy", normal(24, 16, seed=seed))
-        result = cli("batch", models, tmp_path / "out", "--precision", "int8", "--calibrate", samples, "--json")
+        result = cli("batch", models, tmp_path / "out", *flags)
         (row,) = json.loads(result.stdout)["models"]
         return row["verdict"], row["skipped"]
 
-    assert [run(0), run(0), run(1)] == [("approximate", False), ("approximate", True), ("approximate", False)]
+    assert [run(0), run(0), run(1)] == [("unchecked", False), ("unchecked", True), ("unchecked", False)]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ from graphferry.executor.worker.timing import seconds_per_run
 from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading
 from graphferry.formats.paths import files_in
+from graphferry.ir.dtypes import INT8
 from graphferry.ir.errors import Error
+from graphferry.ir.graph import Graph
 from graphferry.verification.accuracy.figures import Change, NarrowPort
 from graphferry.verification.accuracy.narrow_ports import FloatPorts, narrow_ports_of
 from graphferry.verification.running.loading import TargetSide, target_runtime_for
@@ -24,14 +26,21 @@ _ROUNDS = 3
 class Bench:
     """One runtime, which starts at once and holds one file at a time."""
 
-    def __init__(self, stack: ExitStack, format: Format, settings: Settings, *, exact: bool = False) -> None:
-        """An original is run with `exact` arithmetic: it may have quantised layers of its own."""
-        settings = replace(settings, exact=exact)
-        self._side = TargetSide(stack.enter_context(target_runtime_for(format, settings)), settings)
-        self.notes = self._side.notes
+    def __init__(self, stack: ExitStack, format: Format, settings: Settings) -> None:
+        self._process, self._settings = stack.enter_context(target_runtime_for(format, settings)), settings
+        self.notes: list[str] = []
 
-    def open(self, file: TargetFile, interface: Interface, ports: Collection[NarrowPort] = ()) -> FloatPorts:
-        return FloatPorts(self._side.open(file, interface), ports, interface)
+    def open(
+        self, file: TargetFile, interface: Interface, ports: Collection[NarrowPort] = (), *, exact: bool = False
+    ) -> FloatPorts:
+        side = TargetSide(self._process, replace(self._settings, exact=exact))
+        self.notes = side.notes
+        return FloatPorts(side.open(file, interface), ports, interface)
+
+
+def needs_exact_run(original: Graph) -> bool:
+    """One with quantised weights of its own may saturate with default settings, and is then no reference."""
+    return any(x and x.is_literal and x.dtype == INT8 for node in original.walk() for x in node.inputs)
 
 
 def ports_in(model: Source) -> list[NarrowPort]:

@@ -11,7 +11,7 @@ from graphferry.formats.options import Reading
 from graphferry.formats.runtime import Rejected
 from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
-from graphferry.verification.accuracy.bench import Bench, latencies, ports_in, size_of
+from graphferry.verification.accuracy.bench import Bench, latencies, needs_exact_run, ports_in, size_of
 from graphferry.verification.accuracy.figures import Accuracy, Change
 from graphferry.verification.accuracy.measuring import answered, judged, measure
 from graphferry.verification.accuracy.narrow_ports import FloatPorts
@@ -44,7 +44,7 @@ class LossCheck:
         return self._target is not None and bool(self._target.ports)
 
     def against_source(self, label: str, source: Source, graph: Graph, reading: Reading) -> Report:
-        settings, target = self._settings, self._target
+        settings, target = replace(self._settings, exact=needs_exact_run(graph)), self._target
         assert target is not None
         side = SourceSide(self._stack.enter_context(runtime_for(source.format, settings)), settings)
         side.load(source, graph, reading)
