@@ -64,7 +64,7 @@ class Converters:
 
     def graphferry(self, name: str, source: Path, suffix: str = ".onnx", *, verify: bool = False) -> Cost:
         target = self.target("verified" if verify else "graphferry", name, suffix)
-        flag = "--verify" if verify else "--no-verify"
+        flag = "--strict" if verify else "--no-verify"  # so that any verdict but verified shows as a failure
         return self.median([sys.executable, "-P", "-m", "graphferry", "convert", source, target, flag], target)
 
     def written(self, name: str, source: Path, suffix: str = ".onnx") -> Path:

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from graphferry.executor.devices import choose_with_helper, is_cpu, labelled
 from graphferry.executor.worker import wire
 
-# Importing one registers its ops.
-_OP_PACKAGES = ("tensorflow_text", "tensorflow_io", "tensorflow_decision_forests", "tensorflow_addons")
+_OP_PACKAGES = ("tensorflow_text",)  # others, such as TensorFlow IO, touch files, and so must be named
 
 
 def import_tensorflow() -> ModuleType:

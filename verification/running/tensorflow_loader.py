@@ -77,6 +77,8 @@ def tensorflow_loader(
     encode = partial(encoded, [] if imported is None else encodings_of(imported))
     probe = partial(TensorFlowProbe, graph=graph, inlined=inlined, ports=outputs, encode=encode)
     loader = Loader(session, probe, encode=encode)
+    if imported is None:  # a target is run as its users will run it
+        loader = _with(loader, optimizes=True)
     if imported is not None and carried:
         loader = loader._replace(arrange=partial(in_our_order, imported, carried))
     return loader._replace(retry=partial(_retried, loader))
@@ -87,17 +89,24 @@ def _retried(failed: Loader, cause: str) -> Loader | None:
     groups and dilations. oneDNN is not on from the start: with AVX2 alone, it can convolve 150 times more slowly."""
     tried = failed.open.keywords
     if "CudnnRNN" in cause and "lacks_cudnn" not in tried and failed.probe:
-        session, probe = partial(failed.open, lacks_cudnn=True), partial(failed.probe, notes=[_WITHOUT_CUDNN])
-        loader = failed._replace(open=session, probe=probe)
+        loader = _with(failed._replace(probe=partial(failed.probe, notes=[_WITHOUT_CUDNN])), lacks_cudnn=True)
     elif _MISSING_KERNEL.search(cause) and _ONEDNN not in {**os.environ, **failed.environment}:
         loader = failed._replace(environment={_ONEDNN: "1"})
     elif "OpKernel" in cause and "optimizes" not in tried:  # Grappler may remove that op
         loader = failed._replace(open=partial(failed.open, optimizes=True))
     elif _MISSING_OP.search(cause) and "needs_python" not in tried:
-        loader = failed._replace(open=partial(failed.open, needs_python=True))
+        loader = _with(failed, needs_python=True)
     else:
         return None
     return loader._replace(retry=partial(_retried, loader))
+
+
+def _with(loader: Loader, **keywords: bool) -> Loader:
+    """With further arguments for its session."""
+    assert loader.probe is not None
+    session = partial(loader.open, **keywords)
+    plain = partial(session, optimizes=False) if session.keywords.get("optimizes") else None
+    return loader._replace(open=session, probe=partial(loader.probe, plain=plain))
 
 
 def _whole_graph(source: Source, model: Model) -> Message:

@@ -1,12 +1,12 @@
 """Looks inside a model that TensorFlow has loaded."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from graphferry.formats.runtime import Feeds, Host, Probe, Rejected
+from graphferry.formats.runtime import Feeds, Host, Opener, Probe, Rejected
 from graphferry.formats.tf import schemas
 from graphferry.formats.tf.dtypes import to_tf
 from graphferry.formats.tf.graph_writer import graph_message, set_shape
@@ -29,18 +29,22 @@ class TensorFlowProbe(Probe):
         ports: Mapping[str, str],
         notes: Sequence[str] = (),
         encode: Callable[[Feeds], Feeds] = dict,
+        plain: Opener | None = None,
     ) -> None:
-        """`graph` is the GraphDef that the session has, and `ports` are the tensors of its signature's outputs."""
+        """`graph` is the GraphDef that the session has, and `ports` are the tensors of its signature's outputs.
+
+        If that session optimises, it may fuse away even what is fetched, and `plain` opens one that does not.
+        """
         super().__init__(host, notes)
         self._graph, self._make_inlined, self._ports = graph, inlined, ports
-        self._encode = encode
+        self._encode, self._call = encode, partial(host.call, on=plain)
 
     @cached_property
     def _inlined(self) -> Inlined:
         inlined = self._make_inlined()
         added = inlined.extension()
         if added.node and added.node[0].name not in {x.name for x in self._graph.node}:
-            self.host.call("extend", added.SerializeToString())
+            self._call("extend", added.SerializeToString())
         return inlined
 
     def has(self, name: str) -> bool:
@@ -48,7 +52,7 @@ class TensorFlowProbe(Probe):
 
     def _tensors(self, feeds: Feeds, names: Sequence[str], budget: int) -> dict[str, Array]:
         own = {name: tensor for name in names if (tensor := self._inlined.tensor(name))}
-        shown = self.host.call("tensors", self._encode(feeds), [*dict.fromkeys(own.values())], budget) if own else {}
+        shown = self._call("tensors", self._encode(feeds), [*dict.fromkeys(own.values())], budget) if own else {}
         return {name: shown[tensor] for name, tensor in own.items() if tensor in shown}
 
     def run_part(self, feeds: Feeds, outputs: Sequence[str]) -> list[Any]:
@@ -57,7 +61,7 @@ class TensorFlowProbe(Probe):
         fetches = [self._inlined.tensor(self._ports.get(name, name)) for name in outputs]
         if None in fetches:
             raise Rejected(f"the model has no tensor {outputs[fetches.index(None)]!r}")
-        return list(self.host.call("run_part", {name: array for name, array in fed.items() if name}, fetches))
+        return list(self._call("run_part", {name: array for name, array in fed.items() if name}, fetches))
 
     def attributes(self, tensor: str) -> dict[str, str]:
         node = self._inlined.nodes.get(parse_ref(tensor)[0])
