@@ -66,7 +66,10 @@ class _TensorFlowFormat(Format):
         model = open_model(source, reading.tag)
         if not trusted:
             if graph is not None:  # under their full names
-                reading = reading._replace(inputs=source_inputs(graph), outputs=[str(x.name) for x in graph.outputs])
+                inputs = [name for name in source_inputs(graph) if name not in graph.state]
+                later = {f"{name}_next" for name in graph.state}
+                outputs = [str(x.name) for x in graph.outputs if x.name not in later]
+                reading = reading._replace(inputs=inputs, outputs=outputs)
             refuse_hazards(model, reading, source.path)
         return tensorflow_loader(source, model, choose_signature(model, reading.signature), graph, device, LOADED)
 
