@@ -19,6 +19,7 @@ from graphferry.verification.judging.judgement import Judgement, failed, random_
 from graphferry.verification.judging.replay import Replay
 from graphferry.verification.judging.rounding import working
 from graphferry.verification.locating.divergence import Finding, Search
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.names import without_calls
 from graphferry.verification.reporting.report import Coverage, TensorError
 from graphferry.verification.running.ports import Port
@@ -27,7 +28,6 @@ from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.trials import Trial, TrialFinder
 from graphferry.verification.sampling.usage import Usages
 from graphferry.verification.settings import Settings
-from graphferry.verification.sides import Sides
 
 # Estimated seconds for further samples, and again for feeding. `verify` is given a file that anyone may have written.
 _SECONDS_FOR_OWN, _SECONDS_FOR_FOREIGN = 0.3, 3.0
@@ -36,11 +36,11 @@ _MOST_SAMPLES = 300
 
 
 class Check:
-    def __init__(self, sides: Sides, ports: list[Port], finder: TrialFinder, settings: Settings) -> None:
-        self._sides, self._ports, self._finder, self._settings = sides, ports, finder, settings
+    def __init__(self, models: ModelPair, ports: list[Port], finder: TrialFinder, settings: Settings) -> None:
+        self._models, self._ports, self._finder, self._settings = models, ports, finder, settings
         self._tolerance = Tolerance(settings.rtol, settings.atol)
-        self._examiner = Examiner(sides, ports, self._tolerance, settings.timeout)
-        self._seconds = _SECONDS_FOR_OWN if sides.is_own else _SECONDS_FOR_FOREIGN
+        self._examiner = Examiner(models, ports, self._tolerance, settings.timeout)
+        self._seconds = _SECONDS_FOR_OWN if models.is_own else _SECONDS_FOR_FOREIGN
         self._differences: dict[str, list[Difference]] = {port.name: [] for port in ports}
         self._failure: Judgement | None = None
         self._hidden: Examination | None = None  # a fault that no output has shown so far
@@ -52,7 +52,7 @@ class Check:
     @cached_property
     def _ledger(self) -> Ledger | None:
         with contextlib.suppress(Error):  # the executor lacks an op
-            return Ledger(self._sides)
+            return Ledger(self._models)
         return None
 
     @property
@@ -79,10 +79,10 @@ class Check:
         return None if self._has_failed or self._ledger is None else self._ledger.coverage(inner)
 
     def trace(self) -> list[TensorError]:
-        return Search(self._sides, *self._first).trace() if self._first else []
+        return Search(self._models, *self._first).trace() if self._first else []
 
     def _follow(self, feeds: Feeds) -> Path | None:
-        cost = self._sides.costs.of(self._sides.costs.sizes_of(feeds))
+        cost = self._models.costs.of(self._models.costs.sizes_of(feeds))
         self._examiner.spent += 3 * cost
         return self._ledger and self._ledger.follower.follow(feeds, 2 + 100 * cost)
 
@@ -96,13 +96,13 @@ class Check:
     def _judge(self, trial: Trial, lead: Lead | None) -> None:
         names = [port.name for port in self._ports]
         try:
-            results = dict(zip(names, self._sides.target.run(trial.feeds, names), strict=True))
+            results = dict(zip(names, self._models.target.run(trial.feeds, names), strict=True))
         except (Rejected, RuntimeLost) as error:
             if lead is None and isinstance(error, RuntimeLost):
                 raise
             if lead is None or (_has_elements(trial) and not trial.flaws and self._is_fair(trial, lead)):
                 self.trials.append(trial)
-                self._failure = failed(self._ports, self._sides.target, error)
+                self._failure = failed(self._ports, self._models.target, error)
                 self._note_sample(trial, lead)
             return
         got = {
@@ -153,11 +153,11 @@ class Check:
             self.notes.append(f"Ordinary samples agree. The difference shows on one with {lead.label}: {shapes}.")
 
     def _leads(self, base: Trial) -> Iterator[Lead]:
-        sides, recipe = self._sides, self._finder.recipes[0]
-        ours, theirs = [sides.graph], list(filter(None, [sides.target_graph]))
-        if self._ledger is not None and sides.costs.of(recipe.sizes) < self._seconds:  # else few samples will run
-            ours.append(sides.program.graph)
-            theirs += [sides.target_program.graph] if sides.target_program else []
+        models, recipe = self._models, self._finder.recipes[0]
+        ours, theirs = [models.graph], list(filter(None, [models.target_graph]))
+        if self._ledger is not None and models.costs.of(recipe.sizes) < self._seconds:  # else few samples will run
+            ours.append(models.program.graph)
+            theirs += [models.target_program.graph] if models.target_program else []
         usage = dict(recipe.sampler.usage)
         for graph in ours[1:]:
             usages = Usages(graph)
@@ -165,15 +165,15 @@ class Check:
         for graph in theirs:
             usages = Usages(graph)
             usage |= {
-                name: usage[name].joined(usages.of(x), is_other=True) for name, x in sides.target_inputs(graph).items()
+                name: usage[name].joined(usages.of(x), is_other=True) for name, x in models.target_inputs(graph).items()
             }
-        explorer = Explorer(recipe, base.feeds, usage, sides.costs, fixed=self._finder.knobs(base))
-        sizes = [named_sizes(graph) for graph in (sides.graph, sides.target_graph or sides.graph)]
+        explorer = Explorer(recipe, base.feeds, usage, models.costs, fixed=self._finder.knobs(base))
+        sizes = [named_sizes(graph) for graph in (models.graph, models.target_graph or models.graph)]
         keys, forests = (self._ledger.open_keys, bool(self._ledger.open_forests)) if self._ledger else ({}, False)
         return explorer.leads(sizes, keys, forests=forests)
 
     def _explore(self, base: Trial) -> None:
-        costs, examiner, ledger = self._sides.costs, self._examiner, self._ledger
+        costs, examiner, ledger = self._models.costs, self._examiner, self._ledger
         usual, examiner.spent = costs.of(self._finder.recipes[0].sizes), 0
         for lead in self._leads(base):
             is_wanted = lead.is_urgent or (ledger is not None and not ledger.is_complete)
@@ -198,14 +198,14 @@ class Check:
                         break
 
     def _feed(self) -> None:
-        sides, ledger = self._sides, self._ledger
+        models, ledger = self._models, self._ledger
         if self._first is None or ledger is None:
             return
-        is_cheap = sides.costs.of(sides.costs.sizes_of(self._first[1])) < self._seconds / 6
-        searches = not self._tolerance.is_given and (is_cheap or not sides.is_own)
-        if (not searches and ledger.is_complete and not ledger.open_forests) or sides.target_program is None:
+        is_cheap = models.costs.of(models.costs.sizes_of(self._first[1])) < self._seconds / 6
+        searches = not self._tolerance.is_given and (is_cheap or not models.is_own)
+        if (not searches and ledger.is_complete and not ledger.open_forests) or models.target_program is None:
             return
-        feeder = Feeder(sides, sides.target_program, *self._first)
+        feeder = Feeder(models, models.target_program, *self._first)
         finding = ledger.close(feeder, *self._first)
         for trouble in feeder.search(self._seconds) if searches and finding is None else ():
             if finding := trouble.finding:

@@ -12,17 +12,18 @@ from graphferry.verification import dataflow
 from graphferry.verification.judging.bounds import Allowance, flattened, floor_used
 from graphferry.verification.judging.comparison import Tolerance, compare, described, is_alike_in_form
 from graphferry.verification.judging.replay import Replay, Shown, Step, ancestry
-from graphferry.verification.judging.twins import Twins, is_guilty
+from graphferry.verification.judging.twins import Twins, is_far, is_guilty
 from graphferry.verification.locating.divergence import Finding, Search
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.names import without_calls
 from graphferry.verification.running.ports import Port
 from graphferry.verification.running.process import TIMEOUT
 from graphferry.verification.sampling.costs import Costs
 from graphferry.verification.sampling.trials import Trial
-from graphferry.verification.sides import Sides
 
 _COUNTS = (2, 8, 32)  # of noisy runs. More are made only while something seems wrong
 _PLAIN = 30  # times the tolerance: more runs will not explain that, unless something can jump
+_LARGE = 0.03  # seconds for one run
 _MOST_SECONDS = 6  # that the noisy runs of one sample may cost
 _ROOM, _ROOM_FOR_FAULTS = 3_000_000, 40_000_000  # elements of inner tensors
 
@@ -35,25 +36,25 @@ class Examination(NamedTuple):
 
 
 class Examiner:
-    def __init__(self, sides: Sides, ports: list[Port], tolerance: Tolerance, timeout: float | None) -> None:
-        self._sides, self._tolerance, self._timeout = sides, tolerance, timeout or TIMEOUT
+    def __init__(self, models: ModelPair, ports: list[Port], tolerance: Tolerance, timeout: float | None) -> None:
+        self._models, self._tolerance, self._timeout = models, tolerance, timeout or TIMEOUT
         self._ports = {port.name: port for port in ports}
         self.spent = 0.0  # seconds, as estimated
 
     @cached_property
     def _twins(self) -> Twins | None:
         """None if the user's tolerance is to decide, which is about the outputs."""
-        target = self._sides.target_graph
+        target = self._models.target_graph
         return (
             None
             if target is None or self._tolerance.is_given
-            else Twins(self._sides.graph, target, self._sides.target.outputs)
+            else Twins(self._models.graph, target, self._models.target.outputs)
         )
 
     @cached_property
     def _nodes(self) -> int:
         """That one run takes, with loops."""
-        return Costs(self._sides.program.graph).nodes
+        return Costs(self._models.program.graph).nodes
 
     def apart(self, trial: Trial, got: Mapping[str, Any]) -> list[str]:
         """The outputs whose difference needs explaining."""
@@ -67,17 +68,17 @@ class Examiner:
     def examine(self, trial: Trial, got: Mapping[str, Any], *, is_thorough: bool = False) -> Examination:
         """`got` has the target's outputs that are not random. With `is_thorough`, every tensor gets its tolerance."""
         apart = self.apart(trial, got)
-        self._cost = self._sides.costs.of(self._sides.costs.sizes_of(trial.feeds))
+        self._cost = self._models.costs.of(self._models.costs.sizes_of(trial.feeds))
         try:
             with time_limit(self._timeout):
-                room = _ROOM if self._sides.is_own and not is_thorough else _ROOM_FOR_FAULTS
+                room = _ROOM if self._models.is_own and not is_thorough else _ROOM_FOR_FAULTS
                 found = self._examine(trial, got, apart, room, is_thorough=is_thorough)
                 if found.faults and room < _ROOM_FOR_FAULTS and self._cost > _ROOM * 1e-9:
                     return self._examine(trial, got, apart, _ROOM_FOR_FAULTS, is_thorough=False)
                 return found
         except Error as error:
             if apart:
-                self._sides.notes.append(
+                self._models.notes.append(
                     f"Outputs were held to a fixed tolerance, as graphferry cannot run the source: {error.cause}"
                 )
             return Examination(
@@ -93,20 +94,20 @@ class Examiner:
     def _examine(
         self, trial: Trial, got: Mapping[str, Any], apart: list[str], room: int, *, is_thorough: bool
     ) -> Examination:
-        shown = self._sides.shown(trial, got, room)
+        shown = self._models.shown(trial, got, room)
         self.spent += 2 * self._cost + len(shown.source) * 2e-4
-        replay = Replay(self._sides.program, shown)
-        replay.settle(is_loose=self._cost > _ROOM * 1e-8)
+        replay = Replay(self._models.program, shown)
+        replay.settle(is_loose=self._cost > _LARGE)
         if is_thorough and self._seconds(_COUNTS[0]) <= _MOST_SECONDS:
             replay.run([value for value, step in replay.steps.items() if not step.is_paired], _COUNTS[0])
         faults, inner = self._follow(replay, shown, apart)
-        if faults and shown.target and not self._sides.is_quantised and not self._is_plain(replay, shown, faults):
+        if faults and shown.target and not self._models.is_quantised and not self._is_plain(replay, shown, faults):
             # a tensor may have been taken for one that is only nearly equal
-            by_name = Replay(self._sides.program, shown, by_value=False)
+            by_name = Replay(self._models.program, shown, by_value=False)
             by_name.settle(is_loose=False)
             if not any(self._follow(by_name, shown, list(faults))):
                 faults = {}
-        search = Search(self._sides, replay, trial.feeds)
+        search = Search(self._models, replay, trial.feeds)
         if inner is not None:
             fault = f"it follows from the inner tensor {without_calls(inner.tensor)!r}, which differs"
             return Examination(
@@ -123,7 +124,7 @@ class Examiner:
             return Examination(plain, finding, replay)
         if finding is not None and not is_excused and _is_swamped(trial, got, plain):
             place = without_calls(finding.divergence.node)
-            self._sides.notes.append(f"The model amplifies rounding, from {place!r} on.")
+            self._models.notes.append(f"The model amplifies rounding, from {place!r} on.")
         return Examination({}, finding if is_excused else None, replay)
 
     def _is_source_in_fixed_point(self, replay: Replay, shown: Shown, faults: Iterable[str]) -> bool:
@@ -131,8 +132,8 @@ class Examiner:
 
         That shows as a tensor that the target computes as the source's file says, and the source's runtime does not.
         """
-        program = self._sides.program
-        if not self._sides.is_quantised or program.liberties.has_fixed_point:
+        program = self._models.program
+        if not self._models.is_quantised or program.liberties.has_fixed_point:
             return False
         cases = [(self._bounds(replay, name), *map(flattened, shown.outputs[name])) for name in faults]
         for step in replay.steps.values():
@@ -149,11 +150,11 @@ class Examiner:
             )
 
     def _bounds(self, replay: Replay, name: str) -> Allowance:
-        graph = self._sides.program.graph
+        graph = self._models.program.graph
         return replay.bounds[graph.results[[x.name for x in graph.outputs].index(name)]]
 
     def _run(self, replay: Replay, names: list[str], count: int) -> None:
-        graph = self._sides.program.graph
+        graph = self._models.program.graph
         share = replay.run([y for x, y in zip(graph.outputs, graph.results, strict=True) if x.name in names], count)
         self.spent += self._seconds(count, share)
 
@@ -169,7 +170,7 @@ class Examiner:
             if (not faults and inner is None) or self._is_plain(replay, shown, faults):
                 break
             if self._is_source_in_fixed_point(replay, shown, faults):
-                program = self._sides.program
+                program = self._models.program
                 program.liberties = program.liberties._replace(has_fixed_point=True)
                 return self._follow(replay, shown, apart)
         return faults, inner
@@ -178,7 +179,7 @@ class Examiner:
         """Whether an output is far off in more than a few elements, and nothing on the way to it can jump."""
         for step in (step for step in replay.steps.values() if set(step.outputs) & set(faults)):
             nodes = [node for each in {step, *ancestry(step.parents, unpaired_only=True)} for node in each.nodes]
-            varying = self._sides.program.varying
+            varying = self._models.program.varying
             if not any(dataflow.decides(x) and x.output in varying for x in dataflow.with_inner(nodes)):
                 with np.errstate(all="ignore"):
                     used = replay.bounds[step.value].used(*map(flattened, shown.outputs[step.outputs[0]]))
@@ -189,11 +190,11 @@ class Examiner:
     def _inner_fault(self, replay: Replay, apart: list[str], count: int) -> Step | None:
         if (twins := self._twins) is None:
             return None
-        if suspects := list(twins.suspects(replay)):
+        if suspects := [x for x in twins.suspects(replay) if self._cost <= _LARGE or is_far(x, replay)]:
             self.spent += self._seconds(count, replay.run([x.step.value for x in suspects], count))
         guilty = (x.step for x in suspects if is_guilty(x, replay))
         excused = [step for step in replay.steps.values() if set(step.outputs) & set(apart)]
-        lost = (twins.lost_quantiser(replay, step) for step in excused if self._sides.is_quantised)
+        lost = (twins.lost_quantiser(replay, step) for step in excused if self._models.is_quantised)
         return next(guilty, None) or next(filter(None, lost), None)
 
     def _as_run(
@@ -207,10 +208,10 @@ class Examiner:
             if not _is_near(shown.outputs[name][1], got[name])
             and _fault(self._bounds(replay, name), trial.expected[name], got[name])
         ]
-        program, faults = self._sides.program, {}
+        program, faults = self._models.program, {}
         usual, program.liberties = program.liberties, program.liberties._replace(has_fixed_point=True)
         try:
-            whole = Replay(program, self._sides.plainly(trial, {}))
+            whole = Replay(program, self._models.plainly(trial, {}))
             for count in self._counts() if names else ():
                 self._run(whole, names, count)
                 faults = {

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading
 from graphferry.formats.runtime import Rejected
@@ -15,6 +17,7 @@ from graphferry.ir.graph import Graph
 from graphferry.verification.check import Check
 from graphferry.verification.locating.divergence import Finding
 from graphferry.verification.locating.repro import check_folder, write_repro
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.report import Report, TensorError
 from graphferry.verification.running.calls import successive_calls
 from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for, target_runtime_for
@@ -25,7 +28,6 @@ from graphferry.verification.sampling.data import read_samples
 from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.trials import TrialFinder
 from graphferry.verification.settings import Settings, TargetFile
-from graphferry.verification.sides import Sides
 
 
 class Evidence(NamedTuple):
@@ -79,19 +81,20 @@ class Verifier:
             return Report(source_label, target.label, "unchecked", notes=notes)
         with contextlib.suppress(Rejected):
             trials += map(finder.run, successive_calls(self._graph, source, trials[0].feeds))
-        sides = Sides(self._graph, self._source.format, source, target, bound)
-        check = Check(sides, interface.outputs, finder, self._settings)
+        models = ModelPair(self._graph, self._source.format, source, target, bound)
+        check = Check(models, interface.outputs, finder, self._settings)
         try:
-            judgement = check.run(trials)
+            with np.errstate(all="ignore"):
+                judgement = check.run(trials)
+                trace = check.trace() if self._settings.traces else []
         except RuntimeLost as error:
             error.locate(file=target.label)
             raise
-        if self._settings.traces:
-            self.evidence = self.evidence._replace(trace=check.trace())
+        self.evidence = self.evidence._replace(trace=trace)
         coverage, finding = check.coverage(), check.finding
         gaps = coverage.gaps if coverage else []
         is_proof = all(isinstance(runner, RuntimeProcess) for runner in (source, bound.runner))
-        notes += [*_caveats(sides, trials[0].feeds), *sides.notes, *check.notes, *self._repro(finding, source)]
+        notes += [*_caveats(models, trials[0].feeds), *models.notes, *check.notes, *self._repro(finding, source)]
         notes = list(dict.fromkeys([*notes, *judgement.notes, *gaps]))
         verdict = judgement.verdict(is_proof=is_proof, has_gaps=bool(gaps))
         evidence = len(check.trials), judgement.outputs, notes, finding and finding.divergence, coverage
@@ -108,8 +111,8 @@ class Verifier:
         return [f"That node, with its inputs, is in {folder}."]
 
 
-def _caveats(sides: Sides, feeds: Feeds) -> Iterator[str]:
-    for runner, own in ((sides.source, feeds), (sides.target.runner, sides.target.feeds_for(feeds))):
+def _caveats(models: ModelPair, feeds: Feeds) -> Iterator[str]:
+    for runner, own in ((models.source, feeds), (models.target.runner, models.target.feeds_for(feeds))):
         if isinstance(runner, RuntimeProcess):
             with contextlib.suppress(Error):
                 yield from runner.probe.caveats(own)

@@ -15,8 +15,8 @@ from graphferry.verification import dataflow
 from graphferry.verification.coverage.regions import SharedParts
 from graphferry.verification.judging.lanes import Lanes
 from graphferry.verification.judging.replay import Replay, Shown
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.sampling.samples import Feeds
-from graphferry.verification.sides import Sides
 
 # What sources call their own control flow. An If or a Loop that only a mapper made is part of some op.
 _CONTROL_FLOW = ("if", "case", "merge", "switch", "while", "loop", "scan", "exit")
@@ -46,11 +46,11 @@ def branches_of(graph: Graph) -> Iterator[Branch]:
 
 
 def force(
-    branch: Branch, sides: Sides, regions: SharedParts, theirs: Lanes, feeds: Feeds
+    branch: Branch, models: ModelPair, regions: SharedParts, theirs: Lanes, feeds: Feeds
 ) -> tuple[Forced, dict[Value, tuple[Array, Array]]]:
     """Run both models with the condition turned around, and compare what they give behind the branch."""
     node = branch.node
-    found = _twin(node, regions, theirs) if node.op == "If" and node.graph is sides.program.graph else None
+    found = _twin(node, regions, theirs) if node.op == "If" and node.graph is models.program.graph else None
     if found is None:
         return Forced.IMPOSSIBLE, {}
     twin, results = found
@@ -60,16 +60,16 @@ def force(
     cuts = [regions.pairs[x] for x in results]
     try:
         try:
-            expected = sides.of_source(
+            expected = models.of_source(
                 feeds, [cut.step.tensor for cut in cuts], {str(ours_turned[0].origin): ours_turned[1]}
             )
         except Rejected:
             return Forced.FAILS, {}
-        got = sides.of_target(
+        got = models.of_target(
             feeds, [str(cut.theirs.origin) for cut in cuts], {str(theirs_turned[0].origin): theirs_turned[1]}
         )
-        replay = Replay(sides.program, Shown({}, {}, {}, {}))
-        later = dataflow.downstream(sides.program.graph, [ours_turned[0]])
+        replay = Replay(models.program, Shown({}, {}, {}, {}))
+        later = dataflow.downstream(models.program.graph, [ours_turned[0]])
         for value, content in (
             {x: y for x, y in regions.contents.items() if x not in later} | dict([ours_turned])
         ).items():

@@ -15,6 +15,7 @@ from graphferry.ir.deadline import time_limit
 from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Error
 from graphferry.ir.value import Value
+from graphferry.verification import dataflow
 from graphferry.verification.coverage.intervals import Intervals
 from graphferry.verification.coverage.outlines import bends, outline
 from graphferry.verification.coverage.regions import Cut, SharedPart, SharedParts
@@ -25,16 +26,17 @@ from graphferry.verification.judging.replay import Replay, Shown
 from graphferry.verification.judging.rounding import working
 from graphferry.verification.judging.twins import is_varied
 from graphferry.verification.locating.divergence import Finding, Search
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.usage import Usage, Usages
 from graphferry.verification.sampling.variations import INNER_VARIATIONS, varied
-from graphferry.verification.sides import Sides
 
 Contents = dict[Value, Array]  # for some inputs of a region
 
 _MARGIN = 10  # no output has shown this difference, so it has to be plain
 _RUNS = 8
 _MOST_DRAWS = 16
+_LIKELY_TURNS = 20
 _LONGEST = 10  # seconds for the executor
 
 
@@ -44,10 +46,16 @@ class Trouble(NamedTuple):
 
 
 class Feeder:
-    def __init__(self, sides: Sides, theirs: Lanes, replay: Replay, feeds: Feeds) -> None:
+    def __init__(self, models: ModelPair, theirs: Lanes, replay: Replay, feeds: Feeds) -> None:
         """`replay` is that of `feeds`. Its pairs of tensors are the places that can be fed."""
-        self._sides, self._ours, self._theirs, self._replay, self._feeds = sides, sides.program, theirs, replay, feeds
-        self.regions = SharedParts(sides, theirs, replay, feeds)
+        self._models, self._ours, self._theirs, self._replay, self._feeds = (
+            models,
+            models.program,
+            theirs,
+            replay,
+            feeds,
+        )
+        self.regions = SharedParts(models, theirs, replay, feeds)
         self._usages = [Usages(program.graph) for program in (self._ours, theirs)]
         self._intervals = [Intervals(program.nodes) for program in (self._ours, theirs)]
         self._rng = np.random.default_rng(2)
@@ -55,16 +63,18 @@ class Feeder:
 
     def search(self, seconds: float) -> Iterator[Trouble]:
         """Try the regions that are not written alike: first those that bend differently."""
-        cost = self._sides.costs.of(self._sides.costs.sizes_of(self._feeds)) / max(len(self._ours.nodes), 1)
+        cost = self._models.costs.of(self._models.costs.sizes_of(self._feeds)) / max(len(self._ours.nodes), 1)
         regions = [x for x in self.regions if x.nodes and outline(x.nodes) != outline(x.their_nodes)]
         ranked = [(bends(x.nodes) == bends(x.their_nodes), len(x.nodes), at) for at, x in enumerate(regions)]
-        for bends_alike, size, at in sorted(ranked):
-            draws = itertools.islice(self._draws(regions[at]), 2 if bends_alike else _MOST_DRAWS)
-            if self.spent > seconds:
-                return
-            self.spent += (size * (4 * cost + 5e-5) + 5e-4) * (2 if bends_alike else _MOST_DRAWS)
-            if trouble := self.tried(regions[at], draws):
-                yield trouble
+        for bends_alike, _, at in sorted(ranked):
+            count, nodes = 2 if bends_alike else _MOST_DRAWS, list(dataflow.with_inner(regions[at].nodes))
+            size = len(regions[at].nodes) + _LIKELY_TURNS * (len(nodes) - len(regions[at].nodes))
+            # Quantised values seldom agree at once, and then noisy runs have to tell.
+            runs = 2 + 4 * _RUNS * any(map(self._ours.is_quantiser, nodes))
+            if self.spent + (estimate := count * (runs * size * (2 * cost + 3e-5) + 5e-4)) <= seconds:
+                self.spent += estimate
+                if trouble := self.tried(regions[at], itertools.islice(self._draws(regions[at]), count)):
+                    yield trouble
 
     def usage(self, cut: Cut) -> Usage:
         """Without the edges of roundings: the ops before this place may never hit one exactly."""
@@ -125,8 +135,8 @@ class Feeder:
         feeds = self._feeds | {str(cut.step.value.name): x for cut, x in given if not cut.step.nodes}
         inner = [(cut, x) for cut, x in given if cut.step.nodes]
         name, their_name = region.result.step.tensor, str(region.result.theirs.origin)
-        expected = self._sides.of_source(feeds, [name], {cut.step.tensor: x for cut, x in inner})
-        got = self._sides.of_target(
+        expected = self._models.of_source(feeds, [name], {cut.step.tensor: x for cut, x in inner})
+        got = self._models.of_target(
             feeds, [their_name], {str(cut.theirs.origin): cut.layout.outward(x) for cut, x in inner}
         )
         if name not in expected or their_name not in got:
@@ -154,7 +164,7 @@ class Feeder:
         step.used = floor_used(expected, got)
         for cut in region.inputs:
             cut.step.expected, cut.step.counterpart = contents.get(cut.step.value, cut.content), None
-        return Search(self._sides, self._replay, self._feeds).at("jump", step, [cut.step for cut in region.inputs])
+        return Search(self._models, self._replay, self._feeds).at("jump", step, [cut.step for cut in region.inputs])
 
 
 def _off_edges(x: Array) -> Array:

@@ -19,36 +19,36 @@ from graphferry.verification.coverage.tables import LookupTable, compared, looku
 from graphferry.verification.judging.counterparts import Counterpart
 from graphferry.verification.judging.replay import Replay
 from graphferry.verification.locating.divergence import Finding, Search
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.names import ShortNames
 from graphferry.verification.reporting.report import Coverage, Share
 from graphferry.verification.sampling.leaves import leaf_rows
 from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.usage import table_key
-from graphferry.verification.sides import Sides
 
 _MOST_ENDS = 16
 _MOST_FED = 1 << 22  # elements of a result
 
 
 class Ledger:
-    def __init__(self, sides: Sides) -> None:
-        self._sides, self._graph = sides, sides.program.graph
+    def __init__(self, models: ModelPair) -> None:
+        self._models, self._graph = models, models.program.graph
         self._branches = list(branches_of(self._graph))
         self._entered: set[Graph] = {self._graph}  # or found equal to a subgraph of the target
         self._void: set[Graph] = set()  # branches that no valid input takes
         ours = {key: node for key, node in lookups(self._graph).items() if node.op == "LabelEncoder"}
-        ours |= {key: node for key, node in lookups(sides.graph).items() if node.op != "LabelEncoder"}
-        theirs = sides.target_program if ours else None
+        ours |= {key: node for key, node in lookups(models.graph).items() if node.op != "LabelEncoder"}
+        theirs = models.target_program if ours else None
         self._tables = compared(ours, theirs and theirs.graph)
-        forests = [node for node in sides.graph.walk() if node.op.startswith("TreeEnsemble")]
+        forests = [node for node in models.graph.walk() if node.op.startswith("TreeEnsemble")]
         twins = (
-            outline(x for x in sides.target_graph.walk() if x.op.startswith("TreeEnsemble"))
-            if forests and sides.target_graph
+            outline(x for x in models.target_graph.walk() if x.op.startswith("TreeEnsemble"))
+            if forests and models.target_graph
             else {}
         )
         self.open_forests = [node for node in forests if not outline([node]).keys() <= twins.keys()]
         self._forests = forests
-        self.follower = Follower(sides.program, [key for key, table in self._tables.items() if table.open.size])
+        self.follower = Follower(models.program, [key for key, table in self._tables.items() if table.open.size])
         self._doubts: list[str] = []
 
     @property
@@ -86,11 +86,11 @@ class Ledger:
         self._doubts.append(f"{region.result.step.origin} seems to differ on values that no sample gave it")
 
     def _close_branch(self, branch: Branch, feeder: Feeder, replay: Replay, feeds: Feeds) -> Finding | None:
-        theirs = self._sides.target_program
+        theirs = self._models.target_program
         assert theirs is not None
-        forced, apart = force(branch, self._sides, feeder.regions, theirs, feeds)
+        forced, apart = force(branch, self._models, feeder.regions, theirs, feeds)
         # A target may rely on a test of sizes in the branch that follows it, so turning that around shows no fault.
-        is_on_sizes = branch.node.inputs[0] not in self._sides.program.varying and branch.node.op == "If"
+        is_on_sizes = branch.node.inputs[0] not in self._models.program.varying and branch.node.op == "If"
         if forced is Forced.DIFFERS and not is_on_sizes:
             value, (expected, got) = next(iter(apart.items()))
             step = replay.steps[value]
@@ -98,7 +98,7 @@ class Ledger:
                 expected,
                 Counterpart.plain(str(feeder.regions.pairs[value].theirs.origin), got),
             )
-            return Search(self._sides, replay, feeds).at("jump", step)
+            return Search(self._models, replay, feeds).at("jump", step)
         own = outline(branch.graph.nodes), _returned(branch.graph)
         bodies = (x for node in theirs.graph.walk() for x in node.subgraphs)
         if forced is Forced.AGREES or any(own == (outline(x.nodes), _returned(x)) for x in bodies):
@@ -173,7 +173,7 @@ class Ledger:
 
     def _for(self, value: Value | None) -> str:
         reads = {x for node in dataflow.upstream(filter(None, [value]), ()) for x in node.inputs} | {value}
-        names = [repr(x.name) for graph in (self._graph, self._sides.graph) for x in graph.inputs if x in reads]
+        names = [repr(x.name) for graph in (self._graph, self._models.graph) for x in graph.inputs if x in reads]
         return f"for {', '.join(names[:4])} " if names else ""
 
     def coverage(self, inner_tensors: int) -> Coverage:

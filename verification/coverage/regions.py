@@ -13,8 +13,8 @@ from graphferry.verification.judging.counterparts import Counterparts, Layout, w
 from graphferry.verification.judging.lanes import Lanes
 from graphferry.verification.judging.replay import Replay, Step
 from graphferry.verification.judging.twins import is_varied
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.sampling.samples import Feeds
-from graphferry.verification.sides import Sides
 
 _MOST_NODES = 400
 
@@ -36,17 +36,17 @@ class SharedPart(NamedTuple):
 
 
 class SharedParts:
-    def __init__(self, sides: Sides, theirs: Lanes, replay: Replay, feeds: Feeds) -> None:
+    def __init__(self, models: ModelPair, theirs: Lanes, replay: Replay, feeds: Feeds) -> None:
         """`replay` is that of `feeds`."""
-        self._ours, self._theirs = sides.program, theirs
+        self._ours, self._theirs = models.program, theirs
         named = {x.origin: x for x in dataflow.traced(theirs.graph)}
-        inputs, results = sides.target_inputs(theirs.graph), sides.target_results(theirs.graph)
-        fed = sides.target.feeds_for(feeds)
+        inputs, results = models.target_inputs(theirs.graph), models.target_results(theirs.graph)
+        fed = models.target.feeds_for(feeds)
         self.contents = {x: step.expected for x, step in replay.steps.items() if step.expected is not None}
         self.their_contents = {
             x: replay.others.tensors[name] for name, x in named.items() if name in replay.others.tensors
         }
-        self.their_contents |= {x: fed[sides.target.inputs[name]] for name, x in inputs.items()}
+        self.their_contents |= {x: fed[models.target.inputs[name]] for name, x in inputs.items()}
         groups = [*_idle(self.contents), *_idle(self.their_contents)]
         doubtful, later = ({x for group in groups for x in group[start:]} for start in (0, 1))
         self._entries: set[Value] = set()  # such tensors can still be fed, if they come before the idle op

@@ -51,11 +51,13 @@ def _magnitudes(array: Array) -> Array:
 
 
 def _typical(sizes: Array) -> Array | float:
-    """For each element, the mean of the smallest of the rows, columns and channels that it lies in."""
+    """For each element, the mean of the smallest of the rows, columns and channels that it lies in, less zeros."""
     axes = [axis for axis, size in enumerate(sizes.shape) if size > 1]
     if len(axes) < 2:
         return _small(sizes)
-    return reduce(np.minimum, (sizes.mean(tuple(x for x in axes if x != axis), keepdims=True) for axis in axes))
+    rests, is_set = [tuple(x for x in axes if x != axis) for axis in axes], sizes > 0
+    means = (sizes.sum(x, keepdims=True) / is_set.sum(x, sizes.dtype, keepdims=True).clip(1) for x in rests)
+    return reduce(np.minimum, means)
 
 
 def floor_of(array: Array) -> Array | float:

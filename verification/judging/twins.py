@@ -15,12 +15,13 @@ from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 from graphferry.verification import dataflow
-from graphferry.verification.judging.bounds import are_alike, gaps, loose_floor_of
+from graphferry.verification.judging.bounds import are_alike, floor_used, gaps, loose_floor_of
 from graphferry.verification.judging.counterparts import Counterpart
 from graphferry.verification.judging.replay import Replay, Step, ancestry
 from graphferry.verification.judging.rounding import working
 
 _MARGIN = 10  # no output shows this difference, so it has to be plain
+_FAR = 20  # times the tolerance of a large model's inner tensors
 _MASKED = 1e3  # -1e9 and -inf say the same
 
 
@@ -125,6 +126,15 @@ class Twins:
 def is_varied(array: Array) -> bool:
     """Whether it would hardly equal another tensor by chance."""
     return array.size > 0 and len(set(array.ravel()[:: array.size // 256 | 1].tolist())) >= min(array.size, 4)
+
+
+def is_far(suspect: Suspect, replay: Replay) -> bool:
+    """Whether it is off by a hundredth, which rounding hardly gives. That is cheap to tell."""
+    expected = suspect.step.expected
+    if expected is None:
+        return False
+    other = replay.others.nearest(suspect.twin, expected).array
+    return are_alike(expected, other) and floor_used(expected, other, is_loose=True) > _FAR
 
 
 def is_guilty(suspect: Suspect, replay: Replay) -> bool:

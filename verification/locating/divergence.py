@@ -18,10 +18,10 @@ from graphferry.verification.judging.bounds import are_alike, floor_of, floor_us
 from graphferry.verification.judging.comparison import Tolerance, compare, described, is_inexact, scale_of
 from graphferry.verification.judging.counterparts import Counterpart
 from graphferry.verification.judging.replay import Replay, Step, ancestry
+from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.report import Divergence, DivergenceKind, TensorError
 from graphferry.verification.running.process import RuntimeProcess
 from graphferry.verification.sampling.samples import Feeds
-from graphferry.verification.sides import Sides
 
 _MOST_PAIRED = 40  # suspects that are tried against a tensor of the target that has no name to go by
 _UNRELATED = 0.25  # past this mean relative error no tensor is nearer than another, and the earliest is taken
@@ -36,8 +36,8 @@ class Finding(NamedTuple):
 
 
 class Search:
-    def __init__(self, sides: Sides, replay: Replay, feeds: Feeds) -> None:
-        self._sides, self._replay, self._feeds = sides, replay, feeds
+    def __init__(self, models: ModelPair, replay: Replay, feeds: Feeds) -> None:
+        self._models, self._replay, self._feeds = models, replay, feeds
         self._steps = [step for step in replay.steps.values() if step.nodes]
 
     def trace(self) -> list[TensorError]:
@@ -71,7 +71,7 @@ class Search:
 
     def _target_suspects(self) -> list[str]:
         """The target's tensors that match nothing and lead to an output through such alone, less mere copies."""
-        graph, others = self._sides.target_graph, self._replay.others
+        graph, others = self._models.target_graph, self._replay.others
         if graph is None:
             return []
         claimed = {x for x in dataflow.traced(graph) if x.origin in others.claimed}
@@ -102,7 +102,7 @@ class Search:
         # If it has not parted here, a runtime has fused the ops before it only while it showed nothing.
         steps = _merged(step) if _has_parted(step, tolerance) else ancestry([step])
         nodes = list(dataflow.with_inner(node for each in steps for node in each.nodes))
-        if any(map(self._sides.program.is_quantiser, nodes)):
+        if any(map(self._models.program.is_quantiser, nodes)):
             return "quantisation"
         return "tie" if any(map(dataflow.decides, nodes)) else "rounding"
 
@@ -130,9 +130,9 @@ class Search:
         return Finding(divergence, step, inputs, self._feeds)
 
     def _attributes(self, step: Step) -> dict[str, str]:
-        if isinstance(self._sides.source, RuntimeProcess):
+        if isinstance(self._models.source, RuntimeProcess):
             with contextlib.suppress(Error):
-                return self._sides.source.probe.attributes(step.tensor)
+                return self._models.source.probe.attributes(step.tensor)
         node = max(step.nodes, key=lambda node: (not dataflow.copies(node), len(node.attrs)))
         return {name: format_attribute(name, x) for name, x in node.attrs.items() if not isinstance(x, Graph)}
 

@@ -17,6 +17,7 @@ from graphferry.verification.sampling.sizes import Sizes
 
 # In seconds on one core, roughly.
 _RUN, _NODE, _ELEMENT, _PRODUCT = 1e-3, 4e-6, 1e-9, 4e-11
+_PORT_ELEMENT = 2e-8  # it is drawn or compared, and sent through a pipe
 _LIKELY_TURNS = 12
 _LIKELY_SIZE = 32  # at most, of a dim that the inputs' sizes do not settle
 
@@ -27,16 +28,18 @@ class Costs:
         self._terms: dict[tuple[Dim, ...] | None, float] = defaultdict(float)  # seconds for each element of a shape
         self.nodes = 0
         self._add(graph, 1)
+        for port in (*graph.inputs, *graph.outputs):
+            self._terms[port.maybe_shape] += _PORT_ELEMENT
 
     def _add(self, graph: Graph, turns: int) -> None:
         for node in graph.nodes:
             if node.outputs[0].tensor is not None:
                 continue
-            self.nodes += turns
+            self.nodes += turns * (_LIKELY_SIZE if node.op == "NonMaxSuppression" else 1)
             for value in node.outputs:
                 self._terms[value.maybe_shape] += turns * _ELEMENT
             if (shape := node.output.maybe_shape) is not None and (depth := _depth(node)):
-                self._terms[(*shape, *depth)] += turns * _PRODUCT
+                self._terms[(*shape, *depth)] += turns * _PRODUCT * (4 if len(shape) > 4 else 1)  # 3-D is slow
             for subgraph in node.subgraphs:
                 self._add(subgraph, turns * (1 if node.op == "If" else _LIKELY_TURNS))
 

@@ -30,7 +30,7 @@ from graphferry.verification.settings import TargetFile
 _LAST = 8  # tensors that are shown even if they are large, as the outputs follow from them
 
 
-class Sides:
+class ModelPair:
     def __init__(self, graph: Graph, format: Format, source: Runner, target: TargetFile, bound: BoundTarget) -> None:
         self.graph, self.source, self.target = graph, source, bound
         self._format, self._file = format, target
