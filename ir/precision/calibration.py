@@ -29,13 +29,13 @@ class Moments(NamedTuple):
 
     mean: Array  # [groups, columns]
     second: Array  # [groups, blocks, width, width], within blocks of columns
-    count: int
+    patches: int  # that they were taken from
 
     def divided(self, factors: Array) -> "Moments":
         """`factors` has one for each channel."""
         by_column = np.repeat(factors, self.mean.size // len(factors)).reshape(self.mean.shape)
         spread = in_blocks(by_column, self.second.shape[-1], fill=1)
-        return Moments(self.mean / by_column, self.second / (spread[..., None] * spread[..., None, :]), self.count)
+        return Moments(self.mean / by_column, self.second / (spread[..., None] * spread[..., None, :]), self.patches)
 
 
 class Calibration(NamedTuple):

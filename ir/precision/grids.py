@@ -96,7 +96,7 @@ def best_grid(spreads: Sequence[Spread]) -> ByteGrid:
     steps = (highs - lows[:, None]) / STEPS
     costs = rounded * steps**2 / 12 + _CLIPPING_PENALTY * np.add.outer(below, above)
     at_low, at_high = np.unravel_index(costs.argmin(), costs.shape)
-    return ByteGrid.over(lows[at_low], highs[at_high])
+    return ByteGrid.over(float(lows[at_low]), float(highs[at_high]))
 
 
 def _clipping(peaks: Array, rows: Array, share: float, limits: Array) -> Array:

@@ -68,7 +68,7 @@ def _damped(moments: Moments, input_scale: float, *, is_centred: bool) -> Array:
         mean = in_blocks(moments.mean, width)
         second -= mean[..., None] * mean[..., None, :]
     variances = np.diagonal(second, axis1=2, axis2=3).clip(0)
-    doubt = _DAMPING + width / moments.count / 4
+    doubt = _DAMPING + width / moments.patches / 4
     floor = input_scale**2 / 12 + 1e-4 * powers  # the input's own rounding, and that of the sums in float32
     second[..., range(width), range(width)] += doubt * (variances + variances.mean(-1, keepdims=True)) / 2 + floor
     return second

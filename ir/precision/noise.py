@@ -55,7 +55,7 @@ class Tally:
             return signal, signal or y.size
         differs = (x != y) & ((x == x) | (y == y))  # NaN may stand for NaN
         if x.dtype.kind in "OSUb":
-            return signal, np.count_nonzero(differs)
+            return signal, int(np.count_nonzero(differs))
         with np.errstate(all="ignore"):
             errors = np.nan_to_num(np.abs(y[differs] * 1.0 - x[differs]), nan=math.inf, posinf=math.inf)
             self.max_error = max(self.max_error, float(errors.max(initial=0)))
