@@ -7,7 +7,7 @@ from graphferry.exporter.lite.interface import interface_faults
 from graphferry.exporter.lite.lowering import lowered
 from graphferry.exporter.lite.runtimes import kernels_of
 from graphferry.exporter.lite.runtimes.constants import store_constants
-from graphferry.exporter.lite.runtimes.fixed import check_operators, retyped_ports, with_fitting_ports
+from graphferry.exporter.lite.runtimes.fixed import finish_operators, retyped_ports, with_fitting_ports
 from graphferry.exporter.lite.runtimes.suppression import Padded, fix_suppressions
 from graphferry.formats.format import Written
 from graphferry.formats.lite.writing import write_lite_model
@@ -23,7 +23,7 @@ def write_lite(source: Graph, path: Path, writing: Writing) -> Written:
     graph, padded = _lowered(source, writing)
     model = assembled({"serving_default": graph}, kernels)
     if kernels.is_static:
-        check_operators(model, kernels)
+        finish_operators(model, kernels)
     write_lite_model(path, model)
     return Written(
         graph.notes,

@@ -107,7 +107,7 @@ class _LiteFormat(Format):
 
             cut = find_boundary(LiteProgram(_records(source)), reading)
             state = graph.metadata.get("lite_state", {}) if graph else {}
-            dtypes = {x.name: TYPE_NAMES[x.dtype] for x in (graph.inputs if graph else ()) if x.name in state}
+            dtypes = {str(x.name): TYPE_NAMES[x.dtype] for x in (graph.inputs if graph else ()) if x.name in state}
             opening = partial(open_cut, source.path, cut.signature, cut.inputs, cut.outputs, state, dtypes)
             return Loader(opening, LiteProbe)
         on_gpu = (device or "").lower() == "gpu"

@@ -1,6 +1,5 @@
 """Variables, tables, and the variable tensors of fused recurrent ops."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -83,8 +82,9 @@ class LiteState:
 
     def place_of(self, resource: Resource) -> int | Key:
         """A variable tensor's index, or a variable's key."""
-        indices = (index for (_, index), each in self._tensors.items() if each is resource)
-        return next(itertools.chain(indices, (key for key, each in self._resources.items() if each is resource)))
+        places: dict[Resource, int | Key] = {each: key for key, each in self._resources.items()}
+        places.update((each, index) for (_, index), each in self._tensors.items())
+        return places[resource]
 
     def _declare(self, variable: Variable, key: Key, subgraphs: Sequence[int]) -> None:
         """Give it a type that holds for its first value, and for all that are assigned later."""

@@ -144,7 +144,7 @@ class LiteTranslator:
         shapes = [graph.tensors[index].shape for index in operator.outputs]
         # Such a kernel rounds its input to 8 bits as it runs.
         is_hybrid = mapper.takes.has_weights and not any(given) and any(taken)
-        operands = []
+        operands: list[Any] = []
         for x, grid in zip(inputs, taken, strict=True):
             if isinstance(x, VariableTensor) and mapper.takes is Operands.STATE:
                 operands.append(x)
@@ -185,7 +185,7 @@ def _as_read(x: Any) -> Any:
 def _grids(mapper: LiteMapper, graph: LiteSubgraph, operator: LiteOperator) -> list[list[LiteGrid | None]]:
     """Those of the inputs and of the outputs that the mapper is to see as real numbers."""
     sides = [[None if x == OMITTED else graph.tensors[x] for x in side] for side in (operator.inputs, operator.outputs)]
-    grids = [[x and grid_of(graph, x) for x in side] for side in sides]
+    grids = [[None if x is None else grid_of(graph, x) for x in side] for side in sides]
     narrow = [grid for side in grids for grid in side if grid and grid.dtype.itemsize < 4]
     is_real = bool(narrow) and mapper.takes is not Operands.LEVELS
     if is_real and mapper.takes is Operands.COPIES:

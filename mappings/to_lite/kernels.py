@@ -155,6 +155,7 @@ class KernelSet:
     is_static: bool = False  # every shape must be known beforehand
     has_int64: bool = True  # else such tensors are written as int32
     keeps_float16: bool = False  # of a runtime with static shapes: else float16 weights are stored as float32
+    copies_constants: bool = True  # else each output must depend on an input
     ports: frozenset[str] = frozenset()  # the dtypes of numbers that it takes and gives, if not all
     admits: Callable[[BuiltinCall, Node], bool] = lambda call, node: True  # further limits of its kernels
     rewrites: Sequence[Rewrite] = ()  # for what those leave out; they come before the restatements

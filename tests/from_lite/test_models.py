@@ -12,7 +12,18 @@ from graphferry.executor.lite_session import LiteSession
 from graphferry.formats.options import Reading
 from graphferry.inspection import as_text, inspect_model
 from harness.lite_cases import CASES, fed
-from harness.lite_models import CONVERTED, Port, differences, feeds_for, in_litert, options, result, schema, single
+from harness.lite_models import (
+    CONVERTED,
+    LiteFile,
+    Port,
+    differences,
+    feeds_for,
+    in_litert,
+    options,
+    result,
+    schema,
+    single,
+)
 
 
 def names(values):
@@ -171,5 +182,21 @@ def test_a_hybrid_layer_with_a_scale_for_each_channel_is_verified(tmp_path):
     weights = Port(np.int8([[127, -90, 3], [5, 127, -127]]), "constant", [0.01, 0.03])
     file = single(
         "FULLY_CONNECTED", [fed(4, 3), weights, None], [result(np.float32, 4, 2)], options("FullyConnected"), version=12
+    )
+    assert graphferry.convert(file.save(tmp_path / "model.tflite"), tmp_path / "model.onnx").verdict == "verified"
+
+
+def test_a_detector_that_finds_few_boxes_is_verified(tmp_path):
+    """LiteRT leaves the rows past the last detection as it found them in its memory."""
+    codes, anchors = [fed(1, 20, 4)], np.float32([[y, x, 1.5, 1.5] for y in range(5) for x in range(4)])
+    settings = {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 4, "nms_iou_threshold": 0.3}
+    settings |= {"nms_score_threshold": 2.0, **{f"{axis}_scale": 5.0 for axis in "yxhw"}}
+    file = LiteFile()
+    for op in ("ROUND", "SIGN", "SIN"):
+        file.add(op, codes[-1:], [made := result(np.float32, 1, 20, 4)])
+        codes.append(made)
+    file.add("CUMSUM", [codes[-1], np.array(2, np.int32)], [scores := result(np.float32, 1, 20, 4)])
+    file.add(
+        "TFLite_Detection_PostProcess", [codes[-1], scores, anchors], [np.float32] * 4, flexbuffers.Dumps(settings)
     )
     assert graphferry.convert(file.save(tmp_path / "model.tflite"), tmp_path / "model.onnx").verdict == "verified"

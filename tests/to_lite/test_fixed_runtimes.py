@@ -21,7 +21,7 @@ RUNTIMES = [
 # Each output is a form that one of the two lacks, or gets wrong.
 AWKWARD = """(float[2, 3, 5] x, float[5] v, int64[2, 2] ids, float[1, 2, 3, 4] image) =>
     (constant, batch, soft, padded, sums, back, best, places, least, picked, gram, left, five, up, waves, branch,
-    many) {
+    many, top) {
     constant = Sub (x, block)
     wide = Unsqueeze (x, zero)  batch = Mul (wide, batches)
     soft = Softmax (v)
@@ -36,7 +36,7 @@ AWKWARD = """(float[2, 3, 5] x, float[5] v, int64[2, 2] ids, float[1, 2, 3, 4] i
     grown = Unsqueeze (x, pair)  tiled = Expand (grown, sizes)  five = Reshape (tiled, rows)
     up = ConvTranspose <strides = [2, 2], pads = [0, 0, 1, 1]> (image, filters)
     angles = Mul (v, forty)  sine = Sin (angles)  cosine = Cos (angles)  waves = Concat <axis = 0> (sine, cosine)
-    top = ReduceMax <keepdims = 0> (v)  is_high = Greater (top, half)
+    peak = ReduceMax (v)  root = Abs (peak)  top = Squeeze (root)  is_high = Greater (top, half)
     branch = If <then_branch = a () => (p) { p = Neg (v) }, else_branch = b () => (q) { q = Relu (v) }> (is_high)
     many = Concat <axis = 0> (v, soft, v, soft, v, soft, v, soft, v, soft, v, soft)
 }"""
@@ -107,3 +107,15 @@ def test_an_int8_model_returns_from_onnx_to_micro(tmp_path):
     from graphferry.formats.lite.reading import read_lite_model
 
     assert {x.type for x in read_lite_model(tmp_path / "model.tflite").subgraphs[0].tensors} == {"INT8", "INT32"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("(float[0, 2] x) => (y) { y = Relu (x) }", "holds no empty tensors"),
+        ("(float[3, 2] x) => (y) { y = Shape (x) }", "depends on no input"),
+    ],
+)
+def test_what_would_not_load_on_the_gpu_is_refused(text, cause, tmp_path):
+    with pytest.raises(graphferry.Error, match=cause):
+        graphferry.convert(saved(tmp_path, text), tmp_path / "model.tflite", runtime="litert-gpu", verify=False)

@@ -1,9 +1,11 @@
 """What the runtimes share that plan all memory beforehand, and have few dtypes."""
 
+import math
 from collections.abc import Mapping
 
 from graphferry.exporter.lite.interface import hand_over, retype_input
-from graphferry.formats.lite.records import LiteModel
+from graphferry.formats.lite.records import OMITTED, LiteModel, LiteOperator, LiteSubgraph
+from graphferry.formats.lite.schema import FlatTable
 from graphferry.ir import dtypes
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, INT32, INT64, DType
@@ -48,6 +50,10 @@ def with_fitting_ports(source: Graph, kernels: KernelSet) -> Graph:
         if isinstance(x.type, TensorType) and x.static_shape is None:
             cause = f"{kernels.name} needs every size beforehand, but the input {x.name!r} is {spelt(x.type)}"
             raise Unsupported(cause, remedy="Fix it with --shape NAME=DIMS, or shapes= in Python.", file=source.source)
+        if 0 in (x.static_shape or ()):
+            raise Unsupported(
+                f"{kernels.name} holds no empty tensors, but the input {x.name!r} is {x.type}", file=source.source
+            )
     graph, changes = source.copy(), retyped_ports(source, kernels)
     graph.metadata.pop(DYNAMIC_RANGE, None)
     recount_users(graph)
@@ -65,12 +71,28 @@ def with_fitting_ports(source: Graph, kernels: KernelSet) -> Graph:
     return graph
 
 
-def check_operators(model: LiteModel, kernels: KernelSet) -> None:
+def finish_operators(model: LiteModel, kernels: KernelSet) -> None:
     """Assembling adds a few of its own, such as where one tensor is read with two scales."""
     for graph in model.subgraphs:
-        for operator in (x for x in graph.operators if x.op not in kernels.kernels):
-            name, remedy = graph.tensors[operator.inputs[0]].name, "Cut the model there, with --inputs or --outputs."
-            raise Unsupported(f"{kernels.name} has no {operator.op}, which the tensor {name!r} needs", remedy=remedy)
+        for operator in graph.operators:
+            if operator.op == "RESHAPE" and not graph.tensors[operator.outputs[0]].shape:
+                # An empty constant passes for a tensor that is computed.
+                operator.inputs, operator.options = operator.inputs[:1], FlatTable("ReshapeOptions", {"new_shape": [0]})
+            if fault := _fault_of(graph, operator, kernels):
+                cause = f"{kernels.name} cannot compute the tensor {graph.tensors[operator.outputs[0]].name!r}: {fault}"
+                raise Unsupported(cause, remedy="Cut the model so that it is left out, with --inputs or --outputs.")
+
+
+def _fault_of(graph: LiteSubgraph, operator: LiteOperator, kernels: KernelSet) -> str | None:
+    inputs, outputs = (
+        [graph.tensors[at] for at in side if at != OMITTED] for side in (operator.inputs, operator.outputs)
+    )
+    if operator.op not in kernels.kernels:
+        return f"it has no {operator.op}"
+    if any(0 in x.shape for x in (*inputs, *outputs)):
+        return "it holds no empty tensors"
+    is_constant = operator.op != "DEQUANTIZE" and all(x.content is not None for x in inputs)
+    return "it depends on no input" if is_constant and not kernels.copies_constants else None
 
 
 @SIMPLER.rule(Trait.RESHAPES, BUILTIN_OP)
@@ -131,7 +153,7 @@ def top_k_by_ranking(b: Builder, node: Node) -> Replacement:
     moved = b.move_axis(x, node.attrs["axis"], -1)
     *outer, length = moved.static_shape or ()
     rows, count = b.cast(b.Reshape(moved, [-1, 1, length]), FLOAT32), shape[node.attrs["axis"]]
-    if x.dtype != FLOAT32 or rows.shape[0] * length * length > _MOST_COMPARISONS:
+    if x.dtype != FLOAT32 or math.prod(outer) * length * length > _MOST_COMPARISONS:
         return None
     own, positions = b.Reshape(rows, [-1, length, 1]), b.cast(b.arange(length), FLOAT32)
     is_earlier = positions < b.Unsqueeze(positions, [1])
@@ -139,7 +161,7 @@ def top_k_by_ranking(b: Builder, node: Node) -> Replacement:
     places = b.Reshape(b.ReduceSum(b.cast(comes_first, FLOAT32), [2]), [-1, 1, length])
     is_there = b.Equal(places, b.Unsqueeze(b.cast(b.arange(count), FLOAT32), [1]))
     indices = b.cast(b.ReduceSum(b.cast(is_there, FLOAT32) * positions, [2], keepdims=0), INT64)
-    values = b.Gather(b.Reshape(rows, [-1]), indices + b.Unsqueeze(b.arange(rows.shape[0]) * length, [1]))
+    values = b.Gather(b.Reshape(rows, [-1]), indices + b.Unsqueeze(b.arange(math.prod(outer)) * length, [1]))
     return [b.move_axis(b.reshape(y, [*outer, count]), -1, node.attrs["axis"]) for y in (values, indices)]
 
 

@@ -205,7 +205,7 @@ def backward_slice(b: Builder, node: Node) -> Replacement:
     if not (starts and ends and steps) or min(steps) > 0 or x.static_shape is None or (node.inputs[3] and not axes):
         return None
     for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps, strict=True):
-        positions = b.Slice(b.arange(x.shape[axis]), [start], [end], [0], [step])
+        positions = b.Slice(b.arange(b.dim(x, axis)), [start], [end], [0], [step])
         x = b.Gather(x, positions, axis=axis) if step < 0 else b.Slice(x, [start], [end], [axis], [step])
     return x
 
@@ -220,7 +220,8 @@ def pad_in_four_axes(b: Builder, node: Node) -> Replacement:
         return b.Pad(x, amounts, _LOWEST)
     if node.attrs["mode"] == "constant" and (x.dtype != FLOAT32 or known is None or not np.isfinite(known)):
         for axis in range(x.rank):
-            sides = [[*x.shape[:axis], count, *x.shape[axis + 1 :]] for count in amounts[axis :: x.rank]]
+            own = x.static_shape or ()
+            sides = [[*own[:axis], count, *own[axis + 1 :]] for count in amounts[axis :: x.rank]]
             before, after = (b.Expand(fill or b.constant(0, x.dtype), sizes) for sizes in sides)
             x = b.Concat(before, x, after, axis=axis) if any(amounts[axis :: x.rank]) else x
         return x
@@ -275,6 +276,7 @@ LITERT_GPU = KernelSet(
     is_static=True,
     has_int64=False,
     keeps_float16=True,
+    copies_constants=False,
     ports=frozenset({"float32", "int32"}),
     admits=_admits,
     rewrites=(_REWRITES, SIMPLER),

@@ -49,7 +49,7 @@ def _fix(b: Builder, node: Node) -> Padded:
         if result in fixed:
             if (axis := _axis_of(result, rows)) is None:
                 raise Unsupported(f"the output {output.name!r} depends on the number of boxes", remedy=_CUT_BEFORE)
-            is_real = b.reshape(b.arange(selected.shape[0]) < count, [-1] + [1] * (result.rank - axis - 1))
+            is_real = b.reshape(b.arange(b.dim(selected, 0)) < count, [-1] + [1] * (result.rank - axis - 1))
             graph.sink.inputs[at] = y = b.Where(is_real, fixed[result], 0)
             output.type, padded[str(output.name)] = y.type, (axis, name)
     b.output(name, b.cast(b.reshape(count, [1]), INT32))
