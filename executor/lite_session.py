@@ -14,6 +14,8 @@ from graphferry.executor.devices import CPU, choose
 from graphferry.executor.worker import wire
 from graphferry.formats.lite.names import default_first, distinct_names, in_order
 
+_DETECTION = "TFLite_Detection_PostProcess"
+
 
 class LiteSession:
     """Runs as an app does by default: on XNNPACK, and on the builtin kernels for what that leaves.
@@ -37,6 +39,12 @@ class LiteSession:
         self.runtime = f"LiteRT {ai_edge_litert.__version__}"
         self.model, self.keeps_tensors, self.uses_xnnpack = model, keeps_tensors, uses_xnnpack
         self._load()
+        # Past its last detection this op writes nothing. So its results get memory of their own, which starts as zeros.
+        nodes = (node for node in range(self.native.NumNodes()) if self.native.NodeName(node) == _DETECTION)
+        self._unfilled = [index for node in nodes for index in self.native.NodeOutputs(node).tolist()]
+        if self._unfilled and not keeps_tensors:
+            self.keeps_tensors = True
+            self._load()
         native, signatures = self.native, self.native.GetSignatureDefs()
         self.signature = signature or next(iter(default_first(signatures)), None)
         self.subgraph = 0 if self.signature is None else native.GetSubgraphIndexFromSignature(self.signature)
@@ -84,6 +92,8 @@ class LiteSession:
                 self.native.SetTensor(index, wire.encoded(array), self.subgraph)
             elif array.size:
                 self.native.SetTensor(index, array, self.subgraph)
+        for index in () if self.subgraph else self._unfilled:
+            self.native.SetTensor(index, np.zeros(self.native.TensorSize(index, 0), np.float32), 0)
         self.native.Invoke(self.subgraph)
 
     def read(self, index: int) -> NDArray[Any]:
