@@ -72,10 +72,11 @@ def read_record(folder: Path) -> Record:
         trials = [_trial(sample, folder, interface) for sample in manifest["samples"]]
         if not trials or not interface.outputs:
             raise ValueError("it holds nothing to compare")
+        keywords: dict[str, Any] = {key: model[key] for key in _READING} | {x: model.get(x) is True for x in _SWITCHES}
         return Record(
             model=str(model["path"]),
             model_format=model["format"],
-            reading=Reading(**{key: model[key] for key in _READING} | {x: model.get(x) is True for x in _SWITCHES}),
+            reading=Reading(**keywords),
             framework=framework["name"],
             framework_version=framework["version"],
             interface=interface,

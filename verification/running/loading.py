@@ -142,8 +142,8 @@ class TargetSide:
         except Rejected as error:
             if not (target.written and target.written.is_beyond_runtime):
                 may_be_old = target.written and not self._settings.deployment and model.format.deployments
-                remedy = "If that is an older release, write for it with --runtime." if may_be_old else None
-                raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}", remedy=remedy) from None
+                advice = "If that is an older release, write for it with --runtime." if may_be_old else None
+                raise InvalidModel(f"{process.runtime} cannot load it: {error.cause}", remedy=advice) from None
             self.notes.append(f"{process.runtime} cannot load the target: {error.cause}")
             return None
         return process
