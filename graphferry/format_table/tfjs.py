@@ -13,7 +13,7 @@ from graphferry.format_table.tensorflow import SAVED_MODEL
 from graphferry.formats.files import OpenFile
 from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading
-from graphferry.formats.runtime import Host, Loader, Probe
+from graphferry.formats.runtime import Host, Loader, Probe, Session
 from graphferry.formats.sniffing import HEAD_SIZE
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import BadArgument
@@ -119,12 +119,14 @@ class _TfJsFormat(Format):
             graph.notes += [_WITHOUT_NODE] * (runtime != _IN_NODE)
             return SAVED_MODEL.loader(live.model, reading, graph, runtime="tensorflow", device=device, trusted=trusted)
         assert source.path is not None
-        files = node.find_package(_PACKAGE), source.path, self.parts(source.path)[1:]
+        package = node.find_package(_PACKAGE)
+        assert package is not None
+        files = package, source.path, self.parts(source.path)[1:]
         if live.tensors is None:
-            return Loader(partial(tfjs_session.LayersModelSession, *files))  # type: ignore[arg-type]
+            return Loader(partial(tfjs_session.LayersModelSession, *files))
         sides = zip(live.tensors, (graph.inputs, graph.outputs), strict=True)
-        ports = [{str(x.name): known.get(str(x.name), str(x.name)) for x in side} for known, side in sides]
-        session = partial(tfjs_session.GraphModelSession, *files, *ports)  # type: ignore[arg-type]
+        feeds, fetches = [{str(x.name): known.get(str(x.name), str(x.name)) for x in side} for known, side in sides]
+        session: partial[Session] = partial(tfjs_session.GraphModelSession, *files, feeds, fetches)
         return Loader(session, partial(_NodeProbe, nodes=live.nodes))
 
 

@@ -17,8 +17,9 @@ from graphferry.ir.errors import InvalidModel, Unsupported
 from graphferry.ir.tensors import Tensor
 
 # TensorFlow.js computes these in 32 bits. It does so with int64 too, but many of TensorFlow's ops demand that type.
-_WIDENED = {"DT_HALF": "DT_FLOAT", "DT_DOUBLE": "DT_FLOAT", "DT_INT8": "DT_INT32", "DT_UINT8": "DT_INT32"}
-_WIDENED |= {19: "DT_FLOAT", 2: "DT_FLOAT", 6: "DT_INT32", 4: "DT_INT32"}  # as the oldest converters write them
+# The oldest converters write a type as its number.
+_WIDENED: dict[object, str] = dict.fromkeys(["DT_HALF", 19, "DT_DOUBLE", 2], "DT_FLOAT")
+_WIDENED |= dict.fromkeys(["DT_INT8", 6, "DT_UINT8", 4], "DT_INT32")
 _UNFUSED = {"_FusedConv2D": "Conv2D", "FusedDepthwiseConv2dNative": "DepthwiseConv2dNative", "_FusedMatMul": "MatMul"}
 _ACTIVATIONS = ("Elu", "LeakyRelu", "Relu", "Relu6", "Sigmoid")
 

@@ -186,11 +186,12 @@ def _attention(b: Builder, logits: _Logits, weights: _Labelled, v: _Labelled, re
     long = [x for x in weights.labels if x != "key" and weights.size(x) != 1]
     shared = [x for x in weights.labels if x != "key" and x in k.labels and x in v.labels and _agree(x, q, k, v)]
     rows = [x for x in long if x not in shared]
+    lone = [x for x in weights.labels if x not in (*shared, "key")]
     columns = [x for x in v.labels if x not in weights.labels]
     is_plain = all(k.size(x) == v.size(x) == 1 != q.size(x) for x in rows) and all(q.size(x) != 1 for x in long)
     if not is_plain or len(columns) != 1 or len(shared) > 2 or len(rows) > 2 or not _agree("depth", q, k):
         return None  # a product would broadcast there, and Attention would not
-    if not _agree("key", k, v, weights) or any(result.size(x) != weights.size(x) for x in weights.labels if x != "key"):
+    if not _agree("key", k, v) or (k.size("key") == 1 != weights.size("key")) or any(v.size(x) != 1 for x in lone):
         return None
     rows.sort(key=lambda x: size if isinstance(size := q.size(x), int) else math.inf)
     batch, head = [*shared, "", ""][:2]

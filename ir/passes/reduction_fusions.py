@@ -105,7 +105,7 @@ def recover_average_pool(b: Builder, node: Node) -> Replacement:
     ones = b.full([1, 1, b.Shape(pool.input(0), start=2)], 1, node.output.dtype)
     if not _counts_elements(b, node.input(1), pool, transpose, ones):
         return None
-    y = b.AveragePool(pool.input(0), **pool.attrs | {"count_include_pad": 0})
+    y = b.emit(pool.op, pool.inputs, pool.attrs | {"count_include_pad": 0})[0]
     return b.repeat(transpose, [y]) if transpose else y
 
 

@@ -53,7 +53,7 @@ def assert_shape(b: Builder, holds: Value, *sizes: Value, error_message: str = "
     known = holds.constant()
     if known is not None and not known.all() and not b.is_conditional:
         for index, size in enumerate(sizes):
-            error_message = error_message.replace(f"{{{index}}}", str((size.sizes() or ["?"])[0]))
+            error_message = error_message.replace(f"{{{index}}}", str((size.sizes() or [None])[0]))
         raise ShapeMismatch(error_message.partition(" Please see")[0][:600])
     if equal := holds.produced_by("Equal"):
         pair = [(equal.input(index).sizes() or [None])[0] for index in range(2)]

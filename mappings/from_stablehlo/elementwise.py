@@ -10,7 +10,7 @@ from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT32, is_complex, is_float, is_integer
 from graphferry.ir.passes.matching import scalar_of
 from graphferry.ir.value import Value
-from graphferry.mappings.from_stablehlo.idioms import erfc_argument, rounds_size_down
+from graphferry.mappings.from_stablehlo.idioms import erfc_argument, floored_sizes
 from graphferry.mappings.from_stablehlo.registry import Result, Takes, from_stablehlo
 from graphferry.mappings.from_stablehlo.turns import are_within
 from graphferry.mappings.from_tf.math.bits import next_after
@@ -145,7 +145,8 @@ def select(b: Builder, condition: Value, x: Value, y: Value) -> Value:
         return x if known.all() else y
     if argument := erfc_argument(condition, x, y):
         return b.Erfc(argument)
-    return y if rounds_size_down(x, y, condition) else b.Where(condition, x, y)
+    floored = floored_sizes(condition, x, y)
+    return b.floor_divide(*floored) if floored else b.Where(condition, x, y)
 
 
 @from_stablehlo("convert", takes=Takes.ELEMENTS)

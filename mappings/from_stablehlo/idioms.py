@@ -1,15 +1,19 @@
-"""Selections that end a longer formula, which JAX writes in place of one op."""
+"""Longer formulas that JAX writes in place of one op, or of one attribute."""
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from graphferry.ir import dims
+from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.passes.matching import either_order, scalar_of
+from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 
 Pattern = Any  # "x", a number, or an op followed by patterns for its operands
+
+_TRIAL_SIZES = (*range(1, 130), *range(10**6, 10**6 + 130))
 
 # The polynomials of Cephes's erfc in single precision, which CHLO expands to. The highest power comes first.
 _NEAR = (7.85386146e-5, -8.0101937e-4, 0.00518832775, -0.0268538129, 0.112835854, -0.37612626, 1.12837911)
@@ -28,13 +32,14 @@ _FAR = (-10.477664, 12.9772, -7.49551868, 2.92101908, -1.01526523, 0.42184633, -
 
 
 def _horner(coefficients: tuple[float, ...], x: Pattern) -> Pattern:
-    return functools.reduce(lambda total, each: ("Add", ("Mul", total, x), each), coefficients[1:], coefficients[0])
+    *higher, last = coefficients
+    return ("Add", ("Mul", _horner(tuple(higher), x), x), last) if higher else last
 
 
 def _erfc() -> list[Pattern]:
     square, size = ("Mul", "x", "x"), ("Abs", "x")
     series = ("Where", ("Less", size, 2), *(_horner(each, ("Div", 1, square)) for each in (_MIDDLE, _FAR)))
-    tail = ("Mul", ("Mul", ("Exp", ("Neg", square)), ("Div", 1, size)), series)
+    tail: Pattern = ("Mul", ("Mul", ("Exp", ("Neg", square)), ("Div", 1, size)), series)
     tail = ("Where", ("Less", ("Neg", square), -88.7228394), 0, tail)
     near = ("Sub", 1, ("Mul", "x", _horner(_NEAR, square)))
     return [("Less", size, 1), near, ("Where", ("Less", "x", 0), ("Sub", 2, tail), tail)]
@@ -62,21 +67,27 @@ def erfc_argument(*operands: Value) -> Value | None:
     return x if is_erfc else None
 
 
-def rounds_size_down(lowered: Value, quotient: Value, condition: Value) -> bool:
-    """Whether this is `n // k` of a size. JAX subtracts 1 if the signs differ and a remainder is left, so never."""
-    division, both = quotient.produced_by("Div"), condition.produced_by("And")
-    if division is None or both is None or lowered.symbolic is None:
-        return False
-    top, bottom = ((division.input(index).sizes() or [None])[0] for index in range(2))
-    if quotient.shape != () or top is None or not dims.is_nonnegative(top) or not isinstance(bottom, int) or bottom < 1:
-        return False
+def floored_sizes(condition: Value, lowered: Value, quotient: Value) -> tuple[Value, Value] | None:
+    """n and k, if this is `n // k` of a size: JAX subtracts 1 if the signs differ and a remainder is left."""
+    division, both, step = quotient.produced_by("Div"), condition.produced_by("And"), lowered.produced_by("Sub")
+    if division is None or both is None or step is None or quotient.shape != ():
+        return None
+    n, k = division.input(0), division.input(1)
+    if n.symbolic is None or (k.ints() or [0])[0] < 1 or step.input(0) is not quotient or step.input(1).ints() != [1]:
+        return None
+    signs = ("Not", ("Equal", ("Sign", "x"), 1))
+    remainder = ("Not", ("Equal", ("Sub", "x", ("Mul", ("Div", "x", scalar_of(k)), scalar_of(k))), 0))
+    return (n, k) if any(_fits(a, signs, n) and _fits(c, remainder, n) for a, c in either_order(both)) else None
 
-    def unequal(test: Value) -> list[Value]:
-        equal = (negation := test.produced_by("Not")) and negation.input(0).produced_by("Equal")
-        return [equal.input(0), equal.input(1)] if equal else []
 
-    for signs, remainders in (map(unequal, pair) for pair in either_order(both)):
-        sign = signs[0].produced_by("Sign") if signs and remainders else None
-        if sign and sign.input(0).sizes() == [top] and signs[1].ints() == [1]:
-            return [x.sizes() for x in remainders] == [[top % bottom], [0]]
-    return False
+def is_same_padding(sizes: Sequence[Dim], kernel: Ints, strides: Ints, pads: Sequence[Dim | None]) -> bool:
+    """Whether these amounts, which JAX computes from dynamic sizes, are those of SAME_UPPER. They are tried out."""
+    for size, span, stride, low, high in zip(sizes, kernel, strides, pads, pads[len(sizes) :], strict=False):
+        if low is None or high is None or len(names := {*dims.symbols(size), *dims.symbols(low + high)}) > 1:
+            return False
+        for trial in _TRIAL_SIZES if names else [0]:
+            length, *amounts = (dims.evaluate(each, dict.fromkeys(names, trial)) for each in (size, low, high))
+            total = max((-(length or 0) % stride) + span - stride, 0)
+            if length is None or (length > 0 and amounts != [total // 2, total - total // 2]):
+                return False
+    return True

@@ -12,6 +12,7 @@ from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_stablehlo.broadcasts import along, arranged
+from graphferry.mappings.from_stablehlo.idioms import is_same_padding
 from graphferry.mappings.from_stablehlo.registry import Result, from_stablehlo
 from graphferry.mappings.from_stablehlo.shapes import padded
 
@@ -91,6 +92,9 @@ def _convolve(
     pads, kernel, zero = b.vector([low, high]).ints(), w.static_shape, b.constant(0, x.dtype)
     if set(gaps) == {1} and pads is not None and min(pads) >= 0:
         return b.Conv(x, w, strides=strides, pads=pads, dilations=dilations, group=groups)
+    amounts = b.vector([low, high]).sizes() or ()
+    if {*gaps, *dilations} == {1} and kernel and is_same_padding(x.shape[2:], kernel[2:], strides, amounts):
+        return b.Conv(x, w, strides=strides, auto_pad="SAME_UPPER", group=groups)
     if set(gaps) != {1} and set(strides) == {1} and pads is not None and kernel is not None and min(pads) >= 0:
         crops = np.tile((np.array(kernel[2:]) - 1) * dilations, 2) - pads
         extra = np.clip(-crops[len(gaps) :], 0, np.array(gaps) - 1)

@@ -14,8 +14,8 @@ from graphferry.mappings.from_stablehlo.registry import Result, Takes, from_stab
 _SMALLEST_WEIGHT = 2  # elements
 
 
-def _shape(b: Builder, given: Value | None, result: Result) -> Value:
-    return b.vector(result.shape if given is None or None not in result.shape else [given])
+def _shape(b: Builder, given: Operand | None, result: Result) -> Value:
+    return b.vector(result.shape if given is None or None not in result.shape else [spread(b, given)])
 
 
 @from_stablehlo("constant")
@@ -43,7 +43,7 @@ def broadcast_in_dim(
     first = min(places, default=rank)
     if gaps := [axis - first for axis in range(first, rank) if axis not in places]:
         y = b.Unsqueeze(y, gaps)
-    return deferred(y, _shape(b, shape and spread(b, shape), result))
+    return deferred(y, _shape(b, shape, result))
 
 
 @from_stablehlo("broadcast", takes=Takes.BROADCASTS)
@@ -53,7 +53,7 @@ def broadcast(b: Builder, x: Operand, *, broadcast_sizes: Ints) -> Operand:
 
 @from_stablehlo("reshape", "dynamic_reshape", takes=Takes.BROADCASTS)
 def reshape(b: Builder, x: Operand, shape: Operand | None = None, *, result: Result) -> Operand:
-    target = _shape(b, shape and spread(b, shape), result)
+    target = _shape(b, shape, result)
     if isinstance(x, Broadcast) and x.compact.rank == 0:
         return deferred(x.compact, target)
     return reshaped(b, spread(b, x), target)

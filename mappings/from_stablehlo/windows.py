@@ -12,6 +12,7 @@ from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import Ints
 from graphferry.ir.value import Value
 from graphferry.mappings.from_stablehlo.broadcasts import arranged
+from graphferry.mappings.from_stablehlo.idioms import is_same_padding
 from graphferry.mappings.from_stablehlo.indexing import scattered_rows
 from graphferry.mappings.from_stablehlo.reductions import combiner, is_identity, reduced
 from graphferry.mappings.from_stablehlo.registry import HloRegion, Result, from_stablehlo
@@ -111,17 +112,19 @@ def _pooled(b: Builder, x: Value, windows: _Windows, name: str, fill: Value) -> 
     is_fixed = all(isinstance(each, int) for each in (*sizes, *strides, *dilations)) and set(gaps) == {1}
     if not is_float(x.dtype) or name == "multiply" or not is_fixed or len(spatial) > _MOST_POOLED_AXES:
         return None
-    pads = [*low, *high]
-    if not all(isinstance(pad, int) and 0 <= pad < size for pad, size in zip(pads, sizes * 2, strict=True)) or (
-        any(pads) and set(dilations) != {1}
-    ):  # a pool takes no window that lies in the padding alone
-        x, pads = padded(b, x, fill, windows.low, windows.high), [0] * len(pads)
+    pads, is_dense = [*low, *high], set(dilations) == {1}
+    attrs: dict[str, Any] = {"kernel_shape": sizes, "strides": strides, "dilations": None if is_dense else dilations}
+    # A pool takes no window that lies in the padding alone.
+    if is_dense and all(isinstance(pad, int) and 0 <= pad < size for pad, size in zip(pads, sizes * 2, strict=True)):
+        attrs["pads"] = pads
+    elif is_dense and is_same_padding([x.shape[axis] for axis in spatial], sizes, strides, pads):
+        attrs["auto_pad"] = "SAME_UPPER"
+    else:
+        x = padded(b, x, fill, windows.low, windows.high)
     order = [*(axis for axis in range(x.rank) if axis not in spatial), *spatial]
     added = list(range(2 + len(spatial) - x.rank))
     y = arranged(b, x, range(x.rank), order)
     y = b.Unsqueeze(y, added) if added else y
-    attrs: dict[str, Any] = {"kernel_shape": sizes, "strides": strides, "pads": pads}
-    attrs |= {} if set(dilations) == {1} else {"dilations": dilations}
     if name == "add":
         y = b.AveragePool(y, count_include_pad=1, **attrs)
     else:

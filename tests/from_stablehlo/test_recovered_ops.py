@@ -87,3 +87,17 @@ def test_attention():
     program = jax_function(functions, *(floats("b", "n", 4, 2) for _ in "qkv"), mask._replace(array=mask.array > -1))
     ops = program.check(opset=23)
     assert (ops.count("Attention"), ops.count("Softmax")) == (4, 0)
+
+
+def test_same_padding_of_dynamic_sizes():
+    w = floats(3, 2, 2).array
+
+    def layers(x):
+        y = lax.conv_general_dilated(x, w, (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
+        return lax.reduce_window(y, -np.inf, lax.max, (1, 2, 1), (1, 2, 1), "SAME")
+
+    def lower(x):
+        return lax.reduce_window(x, -np.inf, lax.max, (1, 2, 1), (1, 2, 1), "SAME_LOWER")
+
+    assert jax_function(layers, floats("b", "n", 2)).check() == ["Transpose", "Conv", "MaxPool", "Transpose"]
+    assert "Pad" in jax_function(lower, floats("b", "n", 2)).check()

@@ -179,3 +179,19 @@ def test_other_widths_and_unoptimised_models_keep_tensorflow_s_arithmetic(tmp_pa
     bits = options.pop("num_bits", 8)
     ops = written(tmp_path, lambda x: fake_quantized(x, num_bits=bits), [None], 3 * noise(50), **options)
     assert "QuantizeLinear" not in ops
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_attention_with_a_mask_that_is_an_input(tmp_path, dropout):
+    """As in keras-hub. With dropout, Keras spells the softmax out in another way. One query sees no key."""
+    x, mask = keras.Input((None, 8), name="x"), keras.Input((None, None), dtype="bool", name="mask")
+    layer = keras.layers.GroupQueryAttention(2, 4, 2, dropout=dropout)
+    model = keras.Model([x, mask], layer(x, x, attention_mask=mask))
+    feeds = {
+        "x": np.random.default_rng(0).normal(size=(2, 3, 8)).astype("float32"),
+        "mask": np.tri(3, k=-1, dtype=bool)[None],
+    }
+    graphferry.convert(model, tmp_path / "model.onnx", opset=23, verify=False)
+    result = onnx.load(tmp_path / "model.onnx")
+    assert "Attention" in [node.op_type for node in result.graph.node]
+    np.testing.assert_allclose(*in_onnxruntime(result, feeds).values(), model([*feeds.values()]), atol=1e-5)
