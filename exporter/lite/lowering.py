@@ -26,6 +26,7 @@ from graphferry.mappings.to_lite.calls import SAME
 from graphferry.mappings.to_lite.control_flow.branches import LATE_SHAPES
 from graphferry.mappings.to_lite.control_flow.sequences import lower_sequences
 from graphferry.mappings.to_lite.kernels import KernelSet
+from graphferry.mappings.to_lite.math.matrices import skip_empty_products
 from graphferry.mappings.to_lite.quantized.kernels import BLOCK_LAYERS
 from graphferry.mappings.to_lite.quantized.operators import DYNAMIC_RANGE, INTEGER_OPERATORS
 from graphferry.mappings.to_lite.quantized.pairs import INT8_FORMS, PAIRS, SIGNED_WEIGHTS
@@ -50,6 +51,8 @@ def lowered(source: Graph, writing: Writing, kernels: KernelSet) -> Graph:
         optimize(graph, *[QUANTIZATION_PAIRS] * any(has_trait(node.op, Trait.LAYER) for node in graph.walk()))
     has_integer_kernels = _open_quantized_ops(graph)
     _to_channels_last(graph, target)
+    if not kernels.is_static:
+        skip_empty_products(graph)
     _lower(graph, target)
     rebuild_shapes(graph)
     merge_duplicates(graph)

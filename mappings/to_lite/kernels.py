@@ -109,6 +109,7 @@ KERNELS: dict[str, BuiltinKernel] = {
     "SPLIT": _kernel("float32 uint8 int8:2 int32:3", "Split", MOST_DELEGATED_AXES, data=1),
     "SPLIT_V": _kernel(_MOVED, "SplitV"),
     "SQUEEZE": _kernel(f"{_ANY}:2", "Squeeze", 8),
+    "STABLEHLO_ADD": _kernel("float64"),
     "STRIDED_SLICE": _kernel(f"{_MOVED} bool:3 string:5", "StridedSlice"),
     "SUB": _kernel("float32 int32 int64:4 quantized:2", "Sub", 8),
     "SUM": _kernel(_NUMBERS, "Reducer", MOST_DELEGATED_AXES),

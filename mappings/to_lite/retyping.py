@@ -40,6 +40,8 @@ def _stand_in(node: Node, dtype: DType) -> DType | None:
     is_composite, moves = definition(node.op).decompose is not None, has_trait(node.op, Trait.MOVES_DATA)
     if dtype == FLOAT64 and moves and not any(unrounded(x) for x in node.inputs if x):
         return None if is_composite else INT64  # its bits, so that nothing is lost
+    if dtype == FLOAT64 and node.op == "Log1p" and not unrounded(node.input(0)):
+        return None  # its restatement adds the 1 first
     if dtypes.is_float(dtype):
         return FLOAT32
     if node.op == "MaxPool" and dtype.itemsize < 4:

@@ -153,3 +153,11 @@ def test_boxes_of_equal_score_are_taken_in_order(tmp_path):
     rng = np.random.default_rng(0)
     feeds = {"boxes": rng.random((2, 30, 4), np.float32), "scores": rng.integers(0, 3, (2, 2, 30)).astype(np.float32)}
     assert_lite_agrees(model_of(text, most=np.array([9]), overlap=np.float32([0.3])), feeds, tmp_path)
+
+
+def test_product_of_rows_that_a_search_did_not_find(tmp_path):
+    text = """(float[4, 3] x, float[3, 2] w, bool[4] keep) => (y) {
+        a = Compress <axis = 0> (x, keep)  y = MatMul (a, w) }"""
+    model = model_of(text)
+    for keep in ([False] * 4, [True, False] * 2):
+        assert_lite_agrees(model, feeds_for(model, 1) | {"keep": np.array(keep)}, tmp_path)

@@ -137,12 +137,12 @@ def crop_and_pad(
         return None
     if (count_of(pads) or 2 * x.rank) > 2 * kernel.highest_rank:
         return None
-    crops = not all(amount is not None and dims.is_nonnegative(amount) for amount in pads.sizes() or [None])
+    may_crop = not all(amount is not None and dims.is_nonnegative(amount) for amount in pads.sizes() or [None])
     sides = b.reshape(pads, [2, b.Size(pads) / 2])
-    pairs = b.Transpose(b.cast(b.Max(sides, 0) if crops else sides, INT32), perm=[1, 0])
+    pairs = b.Transpose(b.cast(b.Max(sides, 0) if may_crop else sides, INT32), perm=[1, 0])
     inputs = [x, pairs, b.reshape(fill, [])] if fill is not None and _has_fill(fill) else [x, pairs]
     op = "PADV2" if len(inputs) > 2 else "PAD"
-    if not crops:
+    if not may_crop:
         return builtin_like(b, op, inputs, node.output)
     y = builtin(b, op, inputs, x.dtype, None if x.maybe_shape is None else [None] * x.rank)
     before, after = (b.Gather(b.Max(-sides, 0), side) for side in (0, 1))

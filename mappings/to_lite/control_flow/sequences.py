@@ -164,7 +164,7 @@ def on_packed_items(b: Builder, node: Node) -> Replacement:
 
 @_UNKNOWN.rule("SplitToSequence")
 def split_in_loop(b: Builder, node: Node) -> Replacement:
-    return split_to_sequence(b, *node.operands, **node.attrs)
+    return split_to_sequence(b, node.input(0), node.optional_input(1), **node.attrs)
 
 
 @_UNKNOWN.rule("ConcatFromSequence")

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from graphferry.ir.builder import Builder
-from graphferry.ir.dtypes import FLOAT32
+from graphferry.ir.dtypes import FLOAT32, FLOAT64
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.math.elementwise import ERF_POLYNOMIAL
 from graphferry.ir.ops.special.approximation import polynomial
 from graphferry.ir.value import Value
-from graphferry.mappings.to_lite.calls import BuiltinCall, builtin, call, int32
+from graphferry.mappings.to_lite.calls import BuiltinCall, builtin, builtin_like, call, int32
 from graphferry.mappings.to_lite.registry import restatement, to_lite
 
 _NEAR_ZERO = 0.5  # below this, a difference of exponentials cancels and a series is used
@@ -76,8 +76,10 @@ def acos(b: Builder, x: Value) -> Value:
 @restatement("Log1p")
 def log1p(b: Builder, x: Value) -> Value:
     """The decomposition relies on (x + 1) - 1 not being x, and XNNPACK simplifies that."""
-    ratio = x / (x + 2)
-    return b.Where(b.Abs(x) < _NEAR_ZERO, ratio * polynomial(ratio * ratio, _LOG_SERIES), b.Log(x + 1))
+    # In float32, a float64 just above -1 would be -1.
+    is_wide = x.dtype == FLOAT64
+    ratio, shifted = x / (x + 2), builtin_like(b, "STABLEHLO_ADD", [x, b.full_like(x, 1)], x) if is_wide else x + 1
+    return b.Where(b.Abs(x) < _NEAR_ZERO, ratio * polynomial(ratio * ratio, _LOG_SERIES), b.Log(shifted))
 
 
 @restatement("Asinh")

@@ -2,16 +2,20 @@
 
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import COMPLEX64, FLOAT32, INT32, is_integer
-from graphferry.ir.graph import Node
+from graphferry.ir.graph import Graph, Node
+from graphferry.ir.ops.control_flow.if_and_loop import outer_symbols
 from graphferry.ir.ops.linalg.matrix_steps import diagonal
 from graphferry.ir.ops.nn.windows import sizes_of
 from graphferry.ir.passes.matching import permutation, sole_producer
+from graphferry.ir.passes.rewriter import Replacement, rewrite
 from graphferry.ir.value import Value
 from graphferry.mappings.lowerings.axes import dft_along_given_axis
 from graphferry.mappings.to_lite.calls import BuiltinCall, builtin, builtin_like, call, ints
 from graphferry.mappings.to_lite.kernels import KERNELS
 from graphferry.mappings.to_lite.quantized.weights import is_stored
 from graphferry.mappings.to_lite.registry import restatement, to_lite
+
+_SEARCHES = ("NonMaxSuppression", "NonZero", "Unique")
 
 
 def _is_layer(x: Value, w: Value) -> bool:
@@ -95,10 +99,42 @@ def fourier_transform(
     if axis is not None and axis.tensor is None:
         return dft_along_given_axis(b, x, length, axis, inverse, onesided)
     at = -2 if axis is None else axis.require_constant("the axis").item()
-    count = x.shape[at] if length is None else (length.ints() or [None])[0]
+    count = x.shape[at] if length is None else (length.ints() or [0])[0]
     if inverse or not onesided or x.shape[-1] != 1 or not isinstance(count, int) or count < 2 or count & (count - 1):
         return None
     rows = b.Unsqueeze(b.Squeeze(b.move_axis(x, at, -2), [-1]), [-2])
     shape = [*rows.shape[:-1], count // 2 + 1]
     spectrum = builtin(b, "RFFT2D", [rows, ints([1, count])], COMPLEX64, shape)
     return b.move_axis(b.Squeeze(builtin(b, "BITCAST", [spectrum], FLOAT32, [*shape, 2]), [-3]), -2, at)
+
+
+def skip_empty_products(graph: Graph) -> None:
+    """XNNPACK's BATCH_MATMUL fails on no elements. A size that the data decides, as of boxes found, is often 0."""
+    given, products = outer_symbols(graph.inputs), set()
+    searched: set[Value] = set()
+    for node in graph.walk():
+        found = [x for x in node.inputs if x in searched]
+        if found or node.op in _SEARCHES:
+            searched.update(node.outputs, *(part.captures for part in node.subgraphs))
+        if node.op in ("Gemm", "MatMul") and outer_symbols(found) - given:
+            products.add(node)
+
+    def skip(b: Builder, node: Node) -> Replacement:
+        x, y = (node.input(0), node.input(1)) if node in products else (None, None)
+        if x is None or y is None or min(len(each.maybe_shape or ()) for each in (x, y)) < 2 or _is_layer(x, y):
+            return None
+
+        if node.op == "Gemm":
+            results = b.decompose(node.op, node.operands, node.attrs, 1)
+            products.update(new for new in b.created or () if new.op == "MatMul")
+            return results
+
+        def zeros() -> list[Value]:
+            return [
+                b.full([b.Shape(x, end=-1), 1], 0, x.dtype) + b.full([b.Shape(y, end=-2), 1, b.dim(y, -1)], 0, x.dtype)
+            ]
+
+        return b.if_(b.Min(b.Size(x), b.Size(y)) > 0, lambda: [x @ y], zeros)
+
+    if products:
+        rewrite(graph, "skip empty products", skip)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphferry.ir.builder import Builder
+from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import FLOAT32
 from graphferry.ir.graph import Node
 from graphferry.ir.ops.nn.convolutions import transposed_crops
@@ -51,7 +52,7 @@ def _options(windows: list[Window], padding: str) -> dict[str, Any]:
     return options
 
 
-def _with_known_channels(b: Builder, x: Value, channels: int) -> Value:
+def _with_known_channels(b: Builder, x: Value, channels: Dim) -> Value:
     """A kernel is prepared before the inputs are resized, and checks this size then."""
     x.refine([None, channels, *[None] * (x.rank - 2)])
     return x
@@ -65,7 +66,7 @@ def conv(b: Builder, x: Value, w: Value, bias: Value | None = None, *, group: in
     data, padding = sliding.padded(b, to_channels_last(b, _with_known_channels(b, x, w.shape[1] * group)))
     options, bias = _options(sliding.windows, padding), _bias(b, bias, node.output)
 
-    def slide(op: str, part: Value, filters: Value, offsets: Value, **more: int) -> Value:
+    def slide(op: str, part: Value, filters: Value, offsets: Value, **more: Dim) -> Value:
         shape = [x.shape[0], *sliding.places, offsets.shape[0]]
         return builtin(b, op, [part, filters, offsets], x.dtype, shape, **options, **more)
 
