@@ -1,6 +1,6 @@
 """Judges one sample: the outputs, and on the way to them the inner tensors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -101,7 +101,7 @@ class Examiner:
         if is_thorough and self._seconds(_COUNTS[0]) <= _MOST_SECONDS:
             replay.run([value for value, step in replay.steps.items() if not step.is_paired], _COUNTS[0])
         faults, inner = self._follow(replay, shown, apart)
-        if faults and shown.target and not self._models.is_quantised and not self._is_plain(replay, shown, faults):
+        if faults and shown.target and not self._models.is_quantised and self._may_jump(replay, faults):
             # a tensor may have been taken for one that is only nearly equal
             by_name = Replay(self._models.program, shown, by_value=False)
             by_name.settle(is_loose=False)
@@ -167,7 +167,7 @@ class Examiner:
                 self._run(replay, apart, count)
             faults = {x: fault for x in apart if (fault := _fault(self._bounds(replay, x), *shown.outputs[x]))}
             inner = None if faults else self._inner_fault(replay, apart, count)
-            if (not faults and inner is None) or self._is_plain(replay, shown, faults):
+            if (not faults and inner is None) or self._is_plain(replay, shown, faults, count):
                 break
             if self._is_source_in_fixed_point(replay, shown, faults):
                 program = self._models.program
@@ -175,17 +175,19 @@ class Examiner:
                 return self._follow(replay, shown, apart)
         return faults, inner
 
-    def _is_plain(self, replay: Replay, shown: Shown, faults: Iterable[str]) -> bool:
-        """Whether an output is far off in more than a few elements, and nothing on the way to it can jump."""
-        for step in (step for step in replay.steps.values() if set(step.outputs) & set(faults)):
-            nodes = [node for each in {step, *ancestry(step.parents, unpaired_only=True)} for node in each.nodes]
-            varying = self._models.program.varying
-            if not any(dataflow.decides(x) and x.output in varying for x in dataflow.with_inner(nodes)):
-                with np.errstate(all="ignore"):
-                    used = replay.bounds[step.value].used(*map(flattened, shown.outputs[step.outputs[0]]))
-                if np.mean(used > _PLAIN) > 0.1:
-                    return True
-        return False
+    def _may_jump(self, replay: Replay, outputs: Iterable[str]) -> bool:
+        """Whether a tie or an edge lies between these outputs and the last tensors that were paired."""
+        ends = [step for step in replay.steps.values() if set(step.outputs) & set(outputs)]
+        steps = {*ends, *ancestry((x for end in ends for x in end.parents), unpaired_only=True)}
+        nodes = dataflow.with_inner(node for step in steps for node in step.nodes)
+        return not ends or any(dataflow.decides(x) and x.output in self._models.program.varying for x in nodes)
+
+    def _is_plain(self, replay: Replay, shown: Shown, faults: Collection[str], count: int) -> bool:
+        """Whether more than `count` noisy runs could not explain `faults`."""
+        if not faults or self._may_jump(replay, faults):
+            return False
+        used = (self._bounds(replay, x).used(*map(flattened, shown.outputs[x])) for x in faults)
+        return any(np.mean(x > _PLAIN) > 0.01 or (count > _COUNTS[0] and x.max(initial=0) > _PLAIN / 10) for x in used)
 
     def _inner_fault(self, replay: Replay, apart: list[str], count: int) -> Step | None:
         if (twins := self._twins) is None:

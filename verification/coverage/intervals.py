@@ -56,7 +56,7 @@ class Intervals:
         if node.op in ("Add", "Sub", "Mul") or (node.op == "Div" and lows[1] > 0):
             combine = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[node.op]
             corners = np.nan_to_num(
-                [combine(*pair, dtype=float) for pair in itertools.product(*ranges)], posinf=np.inf, neginf=-np.inf
+                [combine(float(a), float(b)) for a, b in itertools.product(*ranges)], posinf=np.inf, neginf=-np.inf
             )
             return 0 if node.op == "Mul" and node.inputs[0] is node.inputs[1] else corners.min(), corners.max()
         if node.op in ("Concat", "Where"):

@@ -103,7 +103,8 @@ class Counterparts:
         weight = weight_of(own) if names else 0
         distances = {name: round(abs(self.weight(name) - weight) / (weight or 1e-30), 9) for name in names}
         near = [name for name in names if distances[name] < 0.02 or not is_inexact(own.dtype)]
-        return (self.nearest(name, own) for name in sorted(near, key=distances.__getitem__)[:_MOST_CANDIDATES])
+        found = (self.nearest(name, own) for name in sorted(near, key=distances.__getitem__)[:_MOST_CANDIDATES])
+        return (other for other in found if not _is_unrelated(own, other.array))
 
     def nearest(self, name: str, own: Array, *, freely: bool = True) -> Counterpart:
         """The tensor `name` in the layout that suits `own` best. Unless `freely`, only channels may have moved."""
@@ -122,6 +123,14 @@ class Counterparts:
             perms.sort(key=distance)
         layout = Layout(other.shape, perms[0], other.dtype)
         return Counterpart(name, layout.inward(other, own), layout)
+
+
+def _is_unrelated(own: Array, other: Array) -> bool:
+    """Told from a few elements, which saves comparing them all."""
+    if own.size <= _SPOTS.size or not is_inexact(own.dtype) or not is_inexact(other.dtype):
+        return False
+    ours, theirs = (widened(x.flat[(_SPOTS * own.size).astype(int)]) for x in (own, other))
+    return bool(np.mean(np.abs(ours - theirs) > 0.1 * np.abs(ours)) > 0.6)
 
 
 def name_key(name: str) -> str:

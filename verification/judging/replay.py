@@ -140,9 +140,9 @@ class Replay:
                     if value not in memory:
                         memory[value] = self._passed(value, lanes, value in wanted)
                 readers.subtract(node.inputs)
-                for value in (*node.inputs, *node.outputs):
-                    if value is not None and readers[value] <= 0:
-                        memory.pop(value, None)
+                for spent in filter(None, (*node.inputs, *node.outputs)):
+                    if readers[spent] <= 0:
+                        memory.pop(spent, None)
         return len(nodes) / max(len(self._program.nodes), 1)
 
     def _passed(self, value: Value, lanes: tuple[Runs, Runs], is_wanted: bool) -> tuple[Runs, Runs]:

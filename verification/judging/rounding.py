@@ -149,7 +149,7 @@ def noise(key: Array, seed: int) -> Array:
 
 def shaken(array: Array, reach: Array | float, key: Array, seed: int, run: int) -> Array:
     """Runs come in pairs with opposite noise, so one of the two crosses an edge that is near."""
-    shift = noise(key, seed * 64 + run // 2) * reach
+    shift: Array = noise(key, seed * 64 + run // 2) * reach
     if dtypes.is_complex(array.dtype):
         shift = shift + 1j * noise(key, ~(seed * 64 + run // 2)) * reach
     return np.asarray(working(array) - shift if run % 2 else working(array) + shift).astype(array.dtype, copy=False)
