@@ -53,6 +53,8 @@ def radius(node: Node, call: Call, inputs: Sequence[Any], result: Any, liberties
         own if own > _FLOAT32_UNIT else liberties.narrow_unit
     )  # such kernels compute in float32, and round once more
     if node.op == "Cast":
+        if dtypes.is_float(inputs[0].dtype) and inputs[0].itemsize == 2 < result.itemsize:
+            return np.nan_to_num(unit_of(inputs[0].dtype) * size, posinf=0)  # it may never have been rounded
         if np.can_cast(inputs[0].dtype, result.dtype) or inputs[0].dtype == dtypes.STRING:
             return None
         # A runtime may well leave out a cast down and up again.

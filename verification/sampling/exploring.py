@@ -148,18 +148,18 @@ class Explorer:
 
     def _sweeps(self, keys: Mapping[Hashable, Array]) -> Iterator[Lead]:
         for name in self._free:
-            for table in dict.fromkeys(self._usage[name].tables):
-                if table in keys and (keys[table].dtype == dtypes.STRING) == (self._base[name].dtype == dtypes.STRING):
-                    wanted, roomy = keys[table].astype(self._base[name].dtype), self._roomy(name, len(keys[table]))
-                    for turn, x in enumerate(
-                        itertools.islice(cycled(self._rng, wanted, roomy[name].shape), _MOST_SWEEPS)
-                    ):
-                        small = np.resize(x, self._base[name].shape)
-                        yield Lead(
-                            "the entries of a table",
-                            [roomy | {name: x}, self._base | {name: small}],
-                            is_urgent=turn == 0,
-                        )
+            base, usage = self._base[name], self._usage[name]
+            tables = [keys[table] for table in dict.fromkeys(usage.tables) if table in keys]
+            sweeps = [x for x in tables if (x.dtype == dtypes.STRING) == (base.dtype == dtypes.STRING)]
+            # A row may be reached through a key.
+            words = [word for word in usage.words if isinstance(word, str) == (base.dtype == dtypes.STRING)]
+            sweeps += [np.array(words, object)] if tables and len(words) > _MOST_SIZES else []
+            for wanted in sweeps if not usage.is_size else ():
+                roomy = self._roomy(name, len(wanted))
+                parts = itertools.islice(cycled(self._rng, wanted, roomy[name].shape), _MOST_SWEEPS)
+                for turn, x in enumerate(part.astype(base.dtype) for part in parts):
+                    options = [roomy | {name: x}, self._base | {name: np.resize(x, base.shape)}]
+                    yield Lead("the entries of a table", options, is_urgent=turn == 0)
 
     def _leaves(self) -> Iterator[Lead]:
         for name in self._free:

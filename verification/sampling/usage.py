@@ -130,7 +130,23 @@ class Usages:
                     reached = [x for x in _carried(node, value, route) if x[0] not in seen]
                     seen.update(x for x, _ in reached)
                     pending += reached
+        if start.maybe_shape is not None and not dataflow.is_float_tensor(start):
+            usage.tables += self._tables_behind(start)
         return usage
+
+    def _tables_behind(self, start: Value) -> Iterator[Hashable]:
+        """Those that it leads to through any work on integers and strings, such as wrapping negative indices."""
+        seen, pending = {start}, [start]
+        while pending:
+            for node in self._users.get(value := pending.pop(), ()):
+                if (key := table_key(node)) is not None:
+                    yield key
+                results = [] if dataflow.reads_shape_only(node) else node.outputs
+                inner = [x for outer, x in dataflow.passed_in(node) if outer is value]
+                pending += (
+                    fresh := [x for x in (*results, *inner) if x not in seen and not dataflow.is_float_tensor(x)]
+                )
+                seen.update(fresh)
 
 
 def _feeding(values: Iterable[Value], outer: dict[Value, Value]) -> set[Value]:
