@@ -20,6 +20,7 @@ YES, PARTLY, NO = "yes", "partly", "no"
 TO_ONNX = {
     **dict.fromkeys(["StaticRegexReplace", "RegexReplace", "UnicodeDecodeWithOffsets"], PARTLY),
     **dict.fromkeys(["MatrixSolveLs", "SelfAdjointEigV2", "Svd"], PARTLY),
+    "RegexSplitWithOffsets": PARTLY,
     "Eig": NO,
     **dict.fromkeys(["DecodeBase64", "DecodeWav", "EncodeBase64", "StringFormat"], NO),
     **dict.fromkeys(["ParseExample", "ParseExampleV2", "ParseSingleExample"], NO),

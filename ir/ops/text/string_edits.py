@@ -36,6 +36,7 @@ _PLAIN = r"(?:[^\\.+*?()|\[\]{}^$]|\\[ -/:-@\[-`{-~]|\\[tnrfv])"
 _CLASS = r"(?:\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*\]|\\[dDsSwW]|\\[pP](?:\w|\{\^?\w+\})|\.)"
 _LITERAL = re.compile(f"{_PLAIN}+")
 _ONE_OR_RUN = re.compile(rf"(?P<group>\()?(?P<one>{_PLAIN}|{_CLASS})(?P<run>\+)?(?(group)\))")
+_CATEGORIES = re.compile(r"\\p\{\w+\}(?:\|\\p\{\w+\})+")
 _BEYOND_ASCII = re.compile(r"^\[\^|\[:\^|\\[DSWpPx0-7]|^\.|[^\x00-\x7f]")
 _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "v": "\v"}
 
@@ -136,6 +137,7 @@ def _replaced(pattern: Any, template: list[bytes | int], everywhere: int, text: 
 def replace_in_standard_ops(b: Builder, x: Value, *, pattern: str, rewrite: str, everywhere: int) -> Value:
     """For a literal, and for one character of a class or a run of them."""
     template = _template(rewrite)
+    pattern = f"[{pattern.replace('|', '')}]" if _CATEGORIES.fullmatch(pattern) else pattern
     text = "".join(map(str, template)) if all(isinstance(part, str) for part in template) else None
     if _LITERAL.fullmatch(pattern):
         literal = re.sub(r"\\(.)", lambda escape: _CONTROLS.get(escape[1], escape[1]), pattern)

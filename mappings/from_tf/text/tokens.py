@@ -150,17 +150,17 @@ def encode(
         (codes,), splits = kept(b, is_valid, codes), kept_splits(b, splits, is_valid)
     else:
         codes = b.Where(is_valid, codes, replacement_char)
-    return _encoded(b, codes, splits, output_encoding)
+    return encoded_rows(b, codes, splits, output_encoding)
 
 
 @from_tf("UnicodeTranscode", limits="ONNX can express it from UTF-8 only")
 def transcode(b: Builder, x: Value, *, output_encoding: str, **attrs: Any) -> Value:
     names = ("input_encoding", "errors", "replacement_char", "replace_control_characters")
     splits, codes = decode(b, x, op="UnicodeDecode", Tsplits=INT64, **{name: attrs[name] for name in names})
-    return b.reshape(_encoded(b, b.cast(codes, INT64), splits, output_encoding), b.Shape(x))
+    return b.reshape(encoded_rows(b, b.cast(codes, INT64), splits, output_encoding), b.Shape(x))
 
 
-def _encoded(b: Builder, codes: Value, splits: Value, encoding: str) -> Value:
+def encoded_rows(b: Builder, codes: Value, splits: Value, encoding: str) -> Value:
     if encoding == "UTF-8":
         sizes = sum((b.cast(codes >= least, INT64) for least in (0x80, 0x800, 0x10000)), b.constant(1))
     elif encoding == "UTF-16-BE":
