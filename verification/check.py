@@ -84,7 +84,7 @@ class Check:
     def _follow(self, feeds: Feeds) -> Path | None:
         cost = self._models.costs.of(self._models.costs.sizes_of(feeds))
         self._examiner.spent += 3 * cost
-        return self._ledger and self._ledger.follower.follow(feeds, 2 + 100 * cost)
+        return self._ledger.follower.follow(feeds, 2 + 100 * cost) if self._ledger else None
 
     def _is_fair(self, trial: Trial, lead: Lead | None) -> bool:
         """A generated sample on which the source overflows proves nothing."""
@@ -130,8 +130,8 @@ class Check:
             ):
                 self._record({port.name: fault}, None)
             elif port.name in got and (lead is None or port.name in found.faults):
-                error = compare(trial.expected[port.name], got[port.name], self._tolerance).error
-                self._differences[port.name].append(Difference(error, None))
+                largest = compare(trial.expected[port.name], got[port.name], self._tolerance).error
+                self._differences[port.name].append(Difference(largest, None))
         if found.is_hidden:
             self._hidden = self._hidden or found
         elif found.faults:

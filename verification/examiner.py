@@ -59,11 +59,12 @@ class Examiner:
     def apart(self, trial: Trial, got: Mapping[str, Any]) -> list[str]:
         """The outputs whose difference needs explaining."""
         if self._tolerance.is_given:
-            return [name for name in got if self._fixed(name, trial.expected[name], got[name])]
+            return list(self._fixed_faults(trial, got, got))
         return [name for name, x in got.items() if not _is_near(trial.expected[name], x)]
 
-    def _fixed(self, name: str, expected: Any, got: Any) -> str | None:
-        return compare(expected, got, self._tolerance, self._ports[name].precision).fault
+    def _fixed_faults(self, trial: Trial, got: Mapping[str, Any], names: Iterable[str]) -> dict[str, str]:
+        found = {x: compare(trial.expected[x], got[x], self._tolerance, self._ports[x].precision) for x in names}
+        return {name: difference.fault for name, difference in found.items() if difference.fault}
 
     def examine(self, trial: Trial, got: Mapping[str, Any], *, is_thorough: bool = False) -> Examination:
         """`got` has the target's outputs that are not random. With `is_thorough`, every tensor gets its tolerance."""
@@ -81,9 +82,7 @@ class Examiner:
                 self._models.notes.append(
                     f"Outputs were held to a fixed tolerance, as graphferry cannot run the source: {error.cause}"
                 )
-            return Examination(
-                {name: fault for name in apart if (fault := self._fixed(name, trial.expected[name], got[name]))}
-            )
+            return Examination(self._fixed_faults(trial, got, apart))
 
     def _counts(self) -> list[int]:
         return [count for count in _COUNTS if count <= _COUNTS[1] or self._seconds(count) <= _MOST_SECONDS]
@@ -117,7 +116,7 @@ class Examiner:
         if faults:  # of the run that users get, unless that one passes
             faults = {name: self._described(name, trial, got, replay) or fault for name, fault in faults.items()}
             return Examination(faults, search.jump(list(faults)), replay)
-        plain = {name: fault for name in apart if (fault := self._fixed(name, trial.expected[name], got[name]))}
+        plain = self._fixed_faults(trial, got, apart)
         finding = search.parting(list(plain), self._tolerance) if plain else None
         is_excused = finding is not None and finding.divergence.is_harmless and not self._tolerance.is_zero
         if self._tolerance.is_given and not is_excused:
@@ -135,7 +134,8 @@ class Examiner:
         program = self._models.program
         if not self._models.is_quantised or program.liberties.has_fixed_point:
             return False
-        cases = [(self._bounds(replay, name), *map(flattened, shown.outputs[name])) for name in faults]
+        outputs = {name: shown.outputs[name] for name in faults}
+        cases = [(self._bounds(replay, name), flattened(x), flattened(y)) for name, (x, y) in outputs.items()]
         for step in replay.steps.values():
             if not step.is_paired and step.expected is not None and any(map(program.is_quantiser, step.nodes)):
                 replay.run([step.value], _COUNTS[0])

@@ -69,7 +69,7 @@ class ModelPair:
     @cached_property
     def target_program(self) -> Lanes | None:
         with contextlib.suppress(Error):
-            return self.target_graph and Lanes(self.target_graph)
+            return Lanes(self.target_graph) if self.target_graph else None
         return None
 
     def target_inputs(self, graph: Graph) -> dict[str, Value]:
@@ -114,10 +114,8 @@ class ModelPair:
         for name, theirs_result in self.target_results(self.target_graph).items():
             if name in outputs:
                 expected, inner = source.get(results[name].origin or ""), target.get(theirs_result.origin or "")
-                shown = expected, None if inner is None else self.target.inward(name, inner)
-                outputs[name] = tuple(
-                    x if _is_like(x, usual) else usual for x, usual in zip(shown, outputs[name], strict=True)
-                )
+                inner = None if inner is None else self.target.inward(name, inner)
+                outputs[name] = _if_like(expected, outputs[name][0]), _if_like(inner, outputs[name][1])
         return Shown(plain.inputs, source, target, outputs)
 
     def _chosen(self, feeds: Feeds, target: Graph, room: int) -> tuple[list[str], list[str]]:
@@ -141,11 +139,11 @@ def _counted(graph: Graph, sizes: Sizes) -> list[tuple[str, int]]:
     return [(str(x.origin), elements_of(x, sizes)) for x in dataflow.traced(graph)]
 
 
-def _is_like(shown: Array | None, usual: object) -> bool:
-    return isinstance(shown, np.ndarray) and (shown.dtype, shown.ndim) == (
-        getattr(usual, "dtype", None),
-        getattr(usual, "ndim", None),
-    )
+def _if_like(shown: Array | None, usual: object) -> object:
+    """`shown` if it is a tensor of the same type as `usual`, and else `usual`."""
+    if isinstance(shown, np.ndarray) and isinstance(usual, np.ndarray | np.generic):
+        return shown if (shown.dtype, shown.ndim) == (usual.dtype, usual.ndim) else usual
+    return usual
 
 
 def _narrows(op: str, inputs: Sequence[Value | None], outputs: Sequence[Value]) -> bool:

@@ -119,9 +119,8 @@ class _SubgraphWriter:
         elif call.op == "QUANTIZE" and node.output.dtype == INT16:
             version = 2
         table = KERNELS[call.op].options
-        self.subgraph.operators.append(
-            LiteOperator(call.op, inputs, outputs, table and FlatTable(table, options), version)
-        )
+        stored = FlatTable(table, options) if table else None
+        self.subgraph.operators.append(LiteOperator(call.op, inputs, outputs, stored, version))
 
     def _branch(self, body: Body, captured: Sequence[Value]) -> int:
         """Both branches take all that either captures."""

@@ -35,7 +35,7 @@ def _elements(file: OpenFile, data: ByteRange, type: str, shape: Sequence[int]) 
 
 def _strings(data: bytes, name: str, count: int) -> Array:
     """They are stored as their number, where each begins, where the last ends, and their bytes."""
-    header = np.frombuffer(data, "<i4", count + 2).tolist() if len(data) >= 4 * (count + 2) else [None]
+    header = np.frombuffer(data, "<i4", count + 2).tolist() if len(data) >= 4 * (count + 2) else [-1]
     bounds = header[1:]
     if header[0] != count or bounds != sorted(bounds) or bounds[0] < 0 or bounds[-1] > len(data):
         raise damaged(f"the tensor {name!r} does not hold {count} strings")

@@ -43,7 +43,8 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
         raise click.UsageError("Give --signature or --all-signatures, not both.")
     endings = _endings_by_signature(source, options["tag"]) if all_signatures else {options["signature"]: ""}
     pages = {name: options["report"] and _with_ending(options["report"], x) for name, x in endings.items()}
-    reports, is_refused = [], False
+    reports: list[graphferry.Report] = []
+    is_refused = False
     if all_signatures and format_of_target(target).holds_signatures:
         from graphferry.all_signatures import convert_together
 

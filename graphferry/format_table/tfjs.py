@@ -13,7 +13,7 @@ from graphferry.format_table.tensorflow import SAVED_MODEL
 from graphferry.formats.files import OpenFile
 from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading
-from graphferry.formats.runtime import Host, Loader, Probe, Session
+from graphferry.formats.runtime import Host, Loader, Probe
 from graphferry.formats.sniffing import HEAD_SIZE
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import BadArgument
@@ -126,7 +126,7 @@ class _TfJsFormat(Format):
             return Loader(partial(tfjs_session.LayersModelSession, *files))
         sides = zip(live.tensors, (graph.inputs, graph.outputs), strict=True)
         feeds, fetches = [{str(x.name): known.get(str(x.name), str(x.name)) for x in side} for known, side in sides]
-        session: partial[Session] = partial(tfjs_session.GraphModelSession, *files, feeds, fetches)
+        session = partial(tfjs_session.GraphModelSession, *files, feeds, fetches)
         return Loader(session, partial(_NodeProbe, nodes=live.nodes))
 
 

@@ -42,7 +42,7 @@ class _Variant(NamedTuple):
 
     function: str
     inputs: list[_Leaf]
-    defaults: dict[str, object]  # for the inputs that have one
+    defaults: dict[str, int | float]  # for the inputs that have one
     settings: dict[str, object]  # the Python arguments that are not at their defaults
 
 

@@ -105,5 +105,12 @@ def upsample(
     mode: str = "nearest",
     coordinate_transformation_mode: str = "asymmetric",
 ) -> Value:
-    attrs = {"mode": mode, "coordinate_transformation_mode": coordinate_transformation_mode, "nearest_mode": "floor"}
-    return _blocked(b, block, b.Resize(_plain(b, block, x), None, np.array(scales, np.float32), **attrs))
+    y = b.Resize(
+        _plain(b, block, x),
+        None,
+        np.array(scales, np.float32),
+        mode=mode,
+        coordinate_transformation_mode=coordinate_transformation_mode,
+        nearest_mode="floor",
+    )
+    return _blocked(b, block, y)

@@ -79,7 +79,9 @@ def test_paths_without_a_model(tmp_path):
         graphferry.import_graph({})
 
 
-@pytest.mark.parametrize("content", [BINARY, ("\ufeff# a comment\n\n" + TEXT + "# é").replace("\n", "\r\n").encode()])
+@pytest.mark.parametrize(
+    "content", [BINARY, ("\ufeff# a comment\n\n" + TEXT + "# é").replace("\n", "\r\n").encode()], ids=["binary", "text"]
+)
 def test_a_graph_def_under_any_name(content, tmp_path):
     (path := tmp_path / "mon modèle.ONNX").write_bytes(content)
     path.chmod(0o444)

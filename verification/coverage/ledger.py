@@ -39,7 +39,7 @@ class Ledger:
         ours = {key: node for key, node in lookups(self._graph).items() if node.op == "LabelEncoder"}
         ours |= {key: node for key, node in lookups(models.graph).items() if node.op != "LabelEncoder"}
         theirs = models.target_program if ours else None
-        self._tables = compared(ours, theirs and theirs.graph)
+        self._tables = compared(ours, theirs.graph if theirs else None)
         forests = [node for node in models.graph.walk() if node.op.startswith("TreeEnsemble")]
         twins = (
             outline(x for x in models.target_graph.walk() if x.op.startswith("TreeEnsemble"))
@@ -193,7 +193,7 @@ class Ledger:
         )
 
 
-def _returned(graph: Graph) -> list[Hashable]:
+def _returned(graph: Graph) -> list[str]:
     """What an outline does not show: the constants that a subgraph gives as they are."""
     return sorted(
         repr(x.tensor.numpy().tolist()) for x in graph.results if x.tensor is not None and x.tensor.size <= 64

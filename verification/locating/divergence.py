@@ -64,8 +64,8 @@ class Search:
         for name in self._target_suspects():
             pairs = [(x, own, others.nearest(name, own)) for x, own in floats if others.tensors[name].size == own.size]
             if pairs:
-                step, own, step.counterpart = min(pairs, key=lambda pair: min(_distance(*pair[1:]), _UNRELATED))
-                step.used = max(floor_used(own, step.counterpart.array), 2)
+                step, own, nearest = min(pairs, key=lambda pair: min(_distance(*pair[1:]), _UNRELATED))
+                step.counterpart, step.used = nearest, max(floor_used(own, nearest.array), 2)
                 return step
         return next((step for step, _ in floats if not all(map(dataflow.copies, step.nodes))), suspects[-1])
 

@@ -88,7 +88,7 @@ class DecodedInputs:
     def _examples(self, name: str, shape: Dims, form: Examples) -> Value:
         """Add the features, and give the shape that the examples had."""
         b, batch = self.b, self._batch(name, shape, form)
-        counts = []
+        counts: list[Value] = []
         for key, feature in sorted(form.features.items()):
             parts = self.features[name, key] = list(self._feature((name, key), feature, batch))
             first = parts[0].positions if isinstance(parts[0], Encoded) else parts[0]

@@ -4,7 +4,7 @@ Each string input is first taken to be encoded. Whatever a node shows of it goes
 again: its inputs are then those that the plan asks for.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -145,12 +145,16 @@ class Decoding(DecodedInputs):
             raise Unsupported(f"{x.place[-1]!r} is parsed in two different ways", remedy=_CUT)
         self._settle(x, known._replace(features={**known.features, **wanted}), int(op != "ParseSingleExample"))
         found: dict[str, list[list[Any]]] = {"sparse": [], "dense": [], "ragged": []}
+        selectors: dict[str, Callable[..., list[Any]]] = {
+            "sparse": self._sparse,
+            "dense": self._dense,
+            "ragged": self._ragged,
+        }
         for key, feature in wanted.items():
             is_variable = None in feature.shape if feature.kind == "dense" else x.positions.rank > 0
             if is_variable and not x.is_in_order:
                 raise Unsupported(f"{key!r} has no fixed length, and is parsed from a part of the batch", remedy=_CUT)
-            select = {"sparse": self._sparse, "dense": self._dense, "ragged": self._ragged}[feature.kind]
-            found[feature.kind].append(select(x, feature, *self.features[x.place[0], key]))
+            found[feature.kind].append(selectors[feature.kind](x, feature, *self.features[x.place[0], key]))
         return [part for features in found.values() for parts in zip(*features, strict=True) for part in parts]
 
     def _dense(self, x: Encoded, feature: ParsedFeature, whole: Value | Encoded) -> list[Any]:

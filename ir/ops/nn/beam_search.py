@@ -110,8 +110,8 @@ def search_in_a_loop(b: Builder, logits: Value, lengths: Value, *, width: int, p
     is_inside = b.Unsqueeze(b.Unsqueeze(b.arange(steps), [1]) < b.cast(lengths, INT64), [2])
     chances = b.Where(is_inside, b.LogSoftmax(logits), only_blank)
     root = b.Expand(b.constant([0] + [_NEVER] * (width - 1), logits.dtype), [batch, width])
-    ints = [b.full(shape, fill, INT64) for shape, fill in (([batch, width], -1), ([batch, width, steps], -1))]
-    start = _Beam(root, root, b.full_like(root, _NEVER), *ints, b.full([batch, width, width], 0, INT64))
+    last, labels = b.full([batch, width], -1, INT64), b.full([batch, width, steps], -1, INT64)
+    start = _Beam(root, root, b.full_like(root, _NEVER), last, labels, b.full([batch, width, width], 0, INT64))
 
     def step(turn: Value, again: Value, *beam: Value) -> list[Value]:
         return [again, *_next_beam(b, _Beam(*beam), b.Gather(chances, turn), width)]

@@ -57,11 +57,9 @@ def from_front(b: Builder, indices: Value, sizes: Value) -> Value:
 def gather_otherwise(b: Builder, x: Value, indices: Value, *, axis: int, node: Node) -> Value | None:
     if run := _run_of(indices):
         y = b.narrow(x, axis, *run)
-        y.refine(
-            None
-            if x.maybe_shape is None
-            else [indices.tensor.size if at == axis % x.rank else None for at in range(x.rank)]
-        )
+        if x.maybe_shape is not None:
+            count = indices.require_constant("the indices").size
+            y.refine([count if at == axis % x.rank else None for at in range(x.rank)])
         return y if indices.rank else b.Squeeze(y, [axis])
     if not _is_plain(x, indices) or is_natural(indices):
         return None

@@ -76,15 +76,16 @@ def repeat_each_axis(b: Builder, node: Node) -> Replacement:
     x, shape = node.input(0), node.output.static_shape
     if shape is None or x.static_shape is None:
         return None
-    x = b.reshape(x, [*[1] * (len(shape) - x.rank), *x.static_shape])
+    sizes = [*[1] * (len(shape) - x.rank), *x.static_shape]
+    x = b.reshape(x, sizes)
     for axis, size in enumerate(shape):
-        if x.shape[axis] != size:
-            x = _along(b, x, axis, functools.partial(_tiled, b, size))
+        if sizes[axis] != size:
+            x = _along(b, x, axis, functools.partial(_tiled, b, size // sizes[axis]))
     return x
 
 
-def _tiled(b: Builder, size: int, x: Value) -> Value:
-    return b.Tile(x, [1, size // x.shape[1], 1])
+def _tiled(b: Builder, times: int, x: Value) -> Value:
+    return b.Tile(x, [1, times, 1])
 
 
 @FEWER_AXES.rule("Transpose")
@@ -149,22 +150,31 @@ def gather(b: Builder, node: Node) -> Replacement:
 @FEWER_AXES.rule("Slice")
 def slice_each_axis(b: Builder, node: Node) -> Replacement:
     x, given = node.input(0), node.optional_input(3)
-    axes = given.ints() if given else node.input(1).static_shape and range(node.input(1).static_shape[0])
+    axes = given.ints() if given else range((node.input(1).static_shape or [0])[0])
     for index, axis in enumerate(axes or ()):
-        start, end, step = (y and b.Gather(y, [index]) for y in map(node.optional_input, (1, 2, 4)))
-        x = _along(b, x, axis % x.rank, lambda y, bounds=(start, end, [1], step): b.Slice(y, *bounds))
+        x = _along(b, x, axis % x.rank, functools.partial(_sliced, b, node, index))
     return x if axes else None
+
+
+def _sliced(b: Builder, node: Node, index: int, x: Value) -> Value:
+    start, end = (b.Gather(node.input(at), [index]) for at in (1, 2))
+    steps = node.optional_input(4)
+    return b.Slice(x, start, end, [1], steps and b.Gather(steps, [index]))
 
 
 @FEWER_AXES.rule("Pad")
 def pad_each_axis(b: Builder, node: Node) -> Replacement:
-    x, amounts, fill = node.input(0), node.input(1).ints(), node.optional_input(2)
+    x, amounts = node.input(0), node.input(1).ints()
     if amounts is None or node.optional_input(3):
         return None
     for axis, (before, after) in enumerate(zip(amounts, amounts[x.rank :], strict=False)):
         if before or after:
-            x = _along(b, x, axis, lambda y, pads=(0, before, 0, 0, after, 0): b.Pad(y, pads, fill, **node.attrs))
+            x = _along(b, x, axis, functools.partial(_padded, b, node, before, after))
     return x
+
+
+def _padded(b: Builder, node: Node, before: int, after: int, x: Value) -> Value:
+    return b.Pad(x, [0, before, 0, 0, after, 0], node.optional_input(2), **node.attrs)
 
 
 @FEWER_AXES.rule("Softmax", "LogSoftmax")

@@ -81,7 +81,7 @@ def _survivors(b: Builder, boxes: Value, scores: Value, limit: Value, overlap: V
     order = b.Gather(candidates, b.Abs(b.cast(order, INT32)))
     ranks = b.cast(b.Range(b.Size(order), 0, -1), FLOAT32)
     above = b.Max(b.BitCast(b.BitCast(overlap, to=INT32) + 1, to=FLOAT32), float(_FLOAT.tiny))
-    types = [tensor_type(INT32, [(limit.ints() or [None])[0]]), tensor_type(INT32, [])]
+    types = [tensor_type(INT32, limit.ints() or [None]), tensor_type(INT32, [])]
     inputs = [b.Gather(boxes, order), ranks, limit, b.Min(above, 1), b.constant(0.0)]
     picked, count = builtins(b, "NON_MAX_SUPPRESSION_V4", inputs, types)
     return b.Gather(order, b.Abs(b.narrow(picked, 0, 0, count)))

@@ -63,7 +63,7 @@ def _integer_layer(call: BuiltinCall, result: Scaling) -> list[Operand] | None:
     data, weights, bias = activations_of(call.inputs[data_at]), _symmetric_weights(call), call.inputs[bias_at]
     if data is None or weights is None or (weights.levels.dtype == INT4 and call.op != "FULLY_CONNECTED"):
         return None
-    scales = np.float32(weights.scaling.scale) * np.float32(data.scaling.scale[0])
+    scales = np.array(weights.scaling.scale, np.float32) * np.float32(data.scaling.scale[0])
     if scales.max() >= result.scale[0] * _WIDEST_RATIO:
         return None
     inputs = list(call.inputs)
@@ -154,7 +154,7 @@ def block_layer(b: Builder, node: Node) -> Replacement:
     if (
         scale is None
         or levels.shape[depth_axis] % size
-        or (zero and (zero.tensor is None or zero.constant().astype(INT8).any()))
+        or (zero and (zero.tensor is None or zero.tensor.numpy().astype(INT8).any()))
     ):
         return None
     rows = stored(b, levels if depth_axis else b.Transpose(levels), levels.name)
