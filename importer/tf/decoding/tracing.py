@@ -4,7 +4,7 @@ Each string input is first taken to be encoded. Whatever a node shows of it goes
 again: its inputs are then those that the plan asks for.
 """
 
-from collections.abc import Callable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
