@@ -1,7 +1,8 @@
-"""A TensorFlow Lite file in LiteRT, which is imported only when a session is opened."""
+"""A TensorFlow Lite file in LiteRT, or in TensorFlow's older copy of it. Either is imported only when needed."""
 
 from __future__ import annotations
 
+import importlib
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,12 @@ from graphferry.executor.worker import wire
 from graphferry.formats.lite.names import default_first, distinct_names, in_order
 
 _DETECTION = "TFLite_Detection_PostProcess"
+LITERT = "ai_edge_litert"
+# For each package, the name of its runtime, and where it keeps the interpreter and the tools for flatbuffers.
+_PACKAGES = {
+    LITERT: ("LiteRT", "ai_edge_litert.interpreter", "ai_edge_litert.tools.flatbuffer_utils"),
+    "tensorflow": ("TensorFlow Lite", "tensorflow.lite.python.interpreter", "tensorflow.lite.tools.flatbuffer_utils"),
+}
 
 
 class LiteSession:
@@ -28,15 +35,15 @@ class LiteSession:
         model: Path | bytes,
         device: str | None = None,
         signature: str | None = None,
+        package: str = LITERT,
         *,
         keeps_tensors: bool = False,
         uses_xnnpack: bool = True,
     ) -> None:
         """With `keeps_tensors`, every tensor can still be read after a run."""
-        import ai_edge_litert
-
-        choose(device or CPU, [CPU], "LiteRT")
-        self.runtime = f"LiteRT {ai_edge_litert.__version__}"
+        self.package, title = package, _PACKAGES[package][0]
+        choose(device or CPU, [CPU], title)
+        self.runtime = f"{title} {importlib.import_module(package).__version__}"
         self.model, self.keeps_tensors, self.uses_xnnpack = model, keeps_tensors, uses_xnnpack
         self._load()
         # Past its last detection this op writes nothing. So its results get memory of their own, which starts as zeros.
@@ -60,13 +67,16 @@ class LiteSession:
         )
         self.inputs, self.outputs = list(self.feeds), list(self.fetches)
 
-    def _load(self) -> None:
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    @property
+    def tools(self) -> Any:
+        return importlib.import_module(_PACKAGES[self.package][2])
 
-        kernels = OpResolverType.AUTO if self.uses_xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    def _load(self) -> None:
+        module = importlib.import_module(_PACKAGES[self.package][1])
+        kernels = module.OpResolverType["AUTO" if self.uses_xnnpack else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that keeping tensors takes memory
-            self._interpreter = Interpreter(
+            self._interpreter = module.Interpreter(
                 **{"model_content" if isinstance(self.model, bytes) else "model_path": self.model},
                 experimental_op_resolver_type=kernels,
                 experimental_preserve_all_tensors=self.keeps_tensors,

@@ -19,6 +19,7 @@ Array = NDArray[Any]
 def open_cut(
     model: Path,
     signature: str | None,
+    package: str,
     inputs: Mapping[str, int],
     outputs: Mapping[str, int],
     state: Mapping[str, Any],
@@ -29,19 +30,17 @@ def open_cut(
     It also takes each NAME of `state`, and gives NAME_next: a variable tensor by its index, or a variable by its
     container and its name. `dtypes` has their tensor types.
     """
-    session = LiteSession(model, signature=signature)
+    session = LiteSession(model, None, signature, package)
     unpacked, inputs, outputs = _unpacked(session), dict(inputs), dict(outputs)
     for name, place in state.items():
-        ends = (place, place) if isinstance(place, int) else _expose(unpacked, session.subgraph, place, dtypes[name])
+        ends = (place, place) if isinstance(place, int) else _expose(session, unpacked, place, dtypes[name])
         inputs[name], outputs[f"{name}_next"] = ends
-    return LiteSession(_cut(unpacked, session.subgraph, inputs, outputs))
+    return LiteSession(_cut(session, unpacked, inputs, outputs), package=package)
 
 
-def _expose(model: Any, subgraph: int, key: Sequence[str], type: str) -> tuple[int, int]:
+def _expose(session: LiteSession, model: Any, key: Sequence[str], type: str) -> tuple[int, int]:
     """Add a tensor that the variable is set to once it is initialised, and one that it is read into at the end."""
-    from ai_edge_litert import schema_py_generated as schema
-
-    graph = model.subgraphs[subgraph]
+    schema, graph = session.tools.schema_fb, model.subgraphs[session.subgraph]
     handle, first, last = range(len(graph.tensors), len(graph.tensors) + 3)
     graph.tensors += [schema.TensorT([], getattr(schema.TensorType, each)) for each in ("RESOURCE", type, type)]
 
@@ -67,12 +66,14 @@ def tensor_names(session: LiteSession) -> list[str]:
 def run_part(session: LiteSession, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Any]:
     known = session.feeds | session.fetches | session.tensors
     inputs, wanted = ({name: known[name] for name in side} for side in (feeds, outputs))
-    part = _cut(_unpacked(session), session.subgraph, inputs, wanted, feeds)
-    return LiteSession(part, uses_xnnpack=session.uses_xnnpack).run(feeds, outputs)
+    part = _cut(session, _unpacked(session), inputs, wanted, feeds)
+    return LiteSession(part, package=session.package, uses_xnnpack=session.uses_xnnpack).run(feeds, outputs)
 
 
 def tensors(session: LiteSession, feeds: Mapping[str, Any], names: Sequence[str], budget: int) -> dict[str, Array]:
-    keeping = LiteSession(session.model, None, session.signature, keeps_tensors=True, uses_xnnpack=session.uses_xnnpack)
+    keeping = LiteSession(
+        session.model, None, session.signature, session.package, keeps_tensors=True, uses_xnnpack=session.uses_xnnpack
+    )
     keeping.invoke(feeds)
     found = {}
     for name in names:
@@ -94,7 +95,7 @@ def excerpt(session: LiteSession, inputs: Mapping[str, Array], output: str) -> b
     """The operators from `inputs` to `output`, as a model of its own."""
     known = session.feeds | session.fetches | session.tensors
     fed = {name: known[name] for name in inputs}
-    return _cut(_unpacked(session), session.subgraph, fed, {output: known[output]}, inputs)
+    return _cut(session, _unpacked(session), fed, {output: known[output]}, inputs)
 
 
 def plan(session: LiteSession) -> tuple[int, dict[str, int]]:
@@ -114,9 +115,8 @@ def plan(session: LiteSession) -> tuple[int, dict[str, int]]:
 
 
 def _unpacked(session: LiteSession) -> Any:
-    from ai_edge_litert.tools.flatbuffer_utils import read_model_from_bytearray
-
-    return read_model_from_bytearray(session.model if isinstance(session.model, bytes) else session.model.read_bytes())
+    content = session.model if isinstance(session.model, bytes) else session.model.read_bytes()
+    return session.tools.read_model_from_bytearray(content)
 
 
 def _listed(indices: Any) -> list[int]:
@@ -124,17 +124,14 @@ def _listed(indices: Any) -> list[int]:
 
 
 def _cut(
+    session: LiteSession,
     model: Any,
-    subgraph: int,
     inputs: Mapping[str, int],
     outputs: Mapping[str, int],
     fed: Mapping[str, Array] | None = None,
 ) -> bytes:
     """`fed` gives inputs their shapes."""
-    from ai_edge_litert import schema_py_generated as schema
-    from ai_edge_litert.tools.flatbuffer_utils import convert_object_to_bytearray
-
-    graph = model.subgraphs[subgraph]
+    schema, graph = session.tools.schema_fb, model.subgraphs[session.subgraph]
     given, needed, kept = set(inputs.values()), set(outputs.values()), []
     handles = {index for index, x in enumerate(graph.tensors) if x.type == schema.TensorType.RESOURCE}
     state = {index for index, x in enumerate(graph.tensors) if x.isVariable}
@@ -159,5 +156,5 @@ def _cut(
     used = {0, *(tensor.buffer for each in model.subgraphs for tensor in each.tensors or ())}
     model.buffers = [buffer if index in used else schema.BufferT() for index, buffer in enumerate(model.buffers)]
     sides = ([schema.TensorMapT(name, index) for name, index in side.items()] for side in (inputs, outputs))
-    model.signatureDefs, model.metadata = [schema.SignatureDefT(*sides, "serving_default", subgraph)], None
-    return bytes(convert_object_to_bytearray(model))
+    model.signatureDefs, model.metadata = [schema.SignatureDefT(*sides, "serving_default", session.subgraph)], None
+    return bytes(session.tools.convert_object_to_bytearray(model))

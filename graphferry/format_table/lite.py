@@ -23,7 +23,7 @@ class _LiteFormat(Format):
     name = excerpt_format = "TFLite"
     suffix = ".tflite"
     file_suffixes = (".tflite", ".lite")
-    runtimes = ("ai_edge_litert",)
+    runtimes = ("ai_edge_litert", "tensorflow")
     options = frozenset({"precision"})
     has_fixed_point = holds_signatures = True
     deployments = (
@@ -94,12 +94,13 @@ class _LiteFormat(Format):
     def loader(
         self, source: Source, reading: Reading, graph: Graph | None, *, runtime: str, device: str | None, trusted: bool
     ) -> Loader:
-        from graphferry.executor.lite_session import LiteSession
+        from graphferry.executor.lite_session import LITERT, LiteSession
         from graphferry.executor.worker.lite_tools import open_cut
         from graphferry.verification.running.lite_probe import LiteProbe
         from graphferry.verification.running.lite_runtimes import gpu_loader, micro_loader
 
         assert source.path is not None
+        package = runtime if runtime in self.runtimes else LITERT
         if reading.inputs or reading.outputs or reading.state:
             from graphferry.formats.lite.records import TYPE_NAMES
             from graphferry.importer.lite.boundary import find_boundary
@@ -108,10 +109,11 @@ class _LiteFormat(Format):
             cut = find_boundary(LiteProgram(_records(source)), reading)
             state = graph.metadata.get("lite_state", {}) if graph else {}
             dtypes = {str(x.name): TYPE_NAMES[x.dtype] for x in (graph.inputs if graph else ()) if x.name in state}
-            opening = partial(open_cut, source.path, cut.signature, cut.inputs, cut.outputs, state, dtypes)
+            opening = partial(open_cut, source.path, cut.signature, package, cut.inputs, cut.outputs, state, dtypes)
             return Loader(opening, LiteProbe)
         on_gpu = (device or "").lower() == "gpu"
-        on_cpu = Loader(partial(LiteSession, source.path, None if on_gpu else device, reading.signature), LiteProbe)
+        session = partial(LiteSession, source.path, None if on_gpu else device, reading.signature, package)
+        on_cpu = Loader(session, LiteProbe)
         if on_gpu or runtime == _GPU:
             return gpu_loader(source.path, reading.signature, None if on_gpu else on_cpu)
         return micro_loader(source.path, on_cpu) if runtime == _MICRO else on_cpu

@@ -1,5 +1,6 @@
 """What a written .tflite looks like to an app: its ports, signatures, layout and speed."""
 
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -116,6 +117,14 @@ def test_it_is_written_and_verified_without_tensorflow(tmp_path):
     program = "import sys, graphferry; assert graphferry.convert('m.onnx', 'm.tflite')"
     program += "; assert 'tensorflow' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_tensorflow_verifies_it_where_litert_is_missing(tmp_path, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "ai_edge_litert" else find(name))
+    report = graphferry.convert(cnn(), tmp_path / "m.tflite")
+    assert report.verified and report.target_runtime.startswith("TensorFlow Lite")
+    assert report.coverage.inner_tensors > 0
 
 
 def test_all_signatures_share_one_file(tmp_path):

@@ -46,11 +46,11 @@ class ExecutorRunner:
 
 
 def framework_for(format: Format, backend: str | None = None) -> str | None:
-    """The module that runs `format`, if it is installed; or `backend`, if that loads such a file itself."""
+    """The first installed module that runs `format`; or `backend`, if that loads such a file itself."""
     if backend is not None:
         find_backend(backend)
         return backend if backend in format.runtimes else None
-    return format.runtimes[0] if importlib.util.find_spec(format.runtimes[0]) else None
+    return next(filter(importlib.util.find_spec, format.runtimes), None)
 
 
 def missing_runtime(format: Format, flag: str) -> tuple[str, str]:
