@@ -53,15 +53,21 @@ class OpenVinoSession:
         for op in self._model.get_ops() if is_strict else ():
             if op.get_type_name() == "TopK" and op.get_attributes()["sort"] == "value":
                 op.set_attribute("stable", True)
-        self._compiled = self._core.compile_model(self._model, self._device, _AS_WRITTEN)
-        self._request = self._compiled.create_infer_request()
+        self._request = self._new_request()
         self._running = threading.Lock()  # its bindings can deadlock when threads use a request each
+
+    def _new_request(self) -> Any:
+        return self._core.compile_model(self._model, self._device, _AS_WRITTEN).create_infer_request()
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         if self._is_strict and any(map(exceeds_int32, feeds.values())):
             raise Unsupported("an input exceeds 32 bits, in which OpenVINO computes integers", remedy=REMEDY)
         with self._running:
-            results = self._request.infer(self._ordered(feeds))
+            try:
+                results = self._request.infer(self._ordered(feeds))
+            except RuntimeError:
+                self._request = self._new_request()  # the old one would fail on good inputs too
+                raise
         return [results[self.outputs.index(name)] for name in outputs]
 
     def tensors(self, feeds: Mapping[str, Any], names: Sequence[str], budget: int) -> dict[str, Array]:

@@ -130,6 +130,15 @@ class Op:
 OPS: Table[Op] = Table("graphferry.ir.ops")
 
 
+def vocabulary() -> dict[str, Op]:
+    """Every op that a model's graph may hold. Those that a writer defines for its own use are left out."""
+    return {
+        name: op
+        for name, op in OPS.loaded().items()
+        if op.infer is None or not op.infer.function.__module__.startswith("graphferry.mappings.to_")
+    }
+
+
 def definition(name: str) -> Op:
     op = OPS.get(name)
     if op is None:

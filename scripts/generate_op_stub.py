@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from graphferry.ir.registry import OPS, Op
+from graphferry.ir.registry import Op, vocabulary
 from graphferry.ir.schemas import DOMAIN_VERSIONS
 
 STUB = Path(__file__).parents[1] / "ir/op_methods.pyi"
@@ -96,7 +96,7 @@ def method(op: Op) -> str:
 
 
 def stub() -> str:
-    return HEAD + "".join(method(op) for name, op in sorted(OPS.loaded().items()) if name.isidentifier())
+    return HEAD + "".join(method(op) for name, op in sorted(vocabulary().items()) if name.isidentifier())
 
 
 if __name__ == "__main__":

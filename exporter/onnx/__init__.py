@@ -20,6 +20,7 @@ from graphferry.exporter.onnx.names import writable
 from graphferry.exporter.onnx.opsets import USUAL_OPSET, OpsetSearch
 from graphferry.exporter.onnx.profiles import profile_of
 from graphferry.exporter.onnx.protos import GraphWriter
+from graphferry.formats.attachments import as_properties
 from graphferry.formats.format import Written
 from graphferry.formats.onnx.writing import write_model
 from graphferry.formats.options import Writing
@@ -49,8 +50,6 @@ def write_onnx(graph: Graph, path: Path, writing: Writing) -> Written:
         **kept.get("model", {}),
     )
     if "lite" in graph.metadata and "onnx" not in graph.metadata:
-        from graphferry.formats.lite.attachments import as_properties
-
         onnx.helper.set_model_props(model, as_properties(graph.metadata["lite"]))
     writer = GraphWriter(graph, opset)
     writer.fill(model.graph, graph)

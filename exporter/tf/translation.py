@@ -43,7 +43,7 @@ def legalized(graph: Graph, optimizes: bool) -> Graph:
         optimize(graph)
     legalize(graph, TENSORFLOW)
     if optimizes:  # cancels the transposes around channels-last ops, and folds those of weights
-        optimize(graph)
+        optimize(graph, keeps_loops=True)
         legalize(graph, TENSORFLOW)
     return graph
 

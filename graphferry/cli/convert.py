@@ -11,7 +11,6 @@ import graphferry
 from graphferry.cli.options import checking, deploying, editing, lowering, reading
 from graphferry.cli.output import DIFFERS, command, show
 from graphferry.cli.tf2onnx_flags import tf2onnx_flags, translate
-from graphferry.format_table import format_of_target
 from graphferry.progress import progress_bar
 
 
@@ -38,6 +37,8 @@ def convert(paths: tuple[str, ...], all_signatures: bool, as_json: bool, **optio
 
     tf2onnx's flags work too: --saved-model, --graphdef, --output, --inputs-as-nchw and so on.
     """
+    from graphferry.format_table import format_of_target
+
     source, target = translate(paths, options)
     if all_signatures and options["signature"]:
         raise click.UsageError("Give --signature or --all-signatures, not both.")

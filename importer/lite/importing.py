@@ -1,6 +1,6 @@
 """Import one signature, or one cut, of a TensorFlow Lite model."""
 
-from graphferry.formats.lite.attachments import attachments_of
+from graphferry.formats.attachments import attachments_of
 from graphferry.formats.lite.records import LiteModel
 from graphferry.formats.options import Reading
 from graphferry.importer.lite.boundary import LiteBoundary, Spec, find_boundary, input_specs

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from graphferry.formats.lite.attachments import from_properties
+from graphferry.formats.attachments import from_properties
 from graphferry.formats.names import LIST_THEM
 from graphferry.formats.onnx.records import ModelRecord, annotations_of, read_model
 from graphferry.formats.onnx.tensors import text

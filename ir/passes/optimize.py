@@ -35,10 +35,11 @@ def open_unmatched(b: Builder, node: Node) -> Replacement:
     return b.decompose(node.op, node.operands, node.attrs, 1)
 
 
-def optimize(graph: Graph, *for_target: Rules) -> None:
+def optimize(graph: Graph, *for_target: Rules, keeps_loops: bool = False) -> None:
     """Make `graph` smaller and faster, in place. Results change by float rounding at most.
 
-    `for_target` are further rules, which bring in ops that only some targets run well.
+    `for_target` are further rules, which bring in ops that only some targets run well. `keeps_loops` is for a graph
+    whose recurrent ops have been lowered to loops.
     """
     stage("Optimising")
     merge_duplicates(graph)  # first, so that a weight that is transposed in many places is folded once
@@ -48,7 +49,7 @@ def optimize(graph: Graph, *for_target: Rules) -> None:
         apply(graph, FOLDING, SIMPLIFY, *formulas)
     rebuild_shapes(graph)
     sink_transposes(graph)
-    if "Loop" in ops:
+    if "Loop" in ops and not keeps_loops:
         from graphferry.ir.passes.recurrent_loops import recover_recurrent_ops
 
         recover_recurrent_ops(graph)

@@ -9,7 +9,7 @@ import numpy as np
 from graphferry.ir.dtypes import FLOAT32, Array
 from graphferry.ir.graph import Graph, Node
 from graphferry.ir.ops.nn.windows import output_sizes, windows_of
-from graphferry.ir.precision.grids import Spread
+from graphferry.ir.precision.grids import Observed
 from graphferry.ir.precision.layers import Layer, editable
 from graphferry.ir.progress import tracked
 from graphferry.ir.value import Value
@@ -39,7 +39,7 @@ class Moments(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    spreads: dict[Value, Spread]
+    spreads: dict[Value, Observed]
     moments: dict[Layer, Moments]
 
 
@@ -125,13 +125,13 @@ class _TensorWatch:
             self._rows.append(cube[outer, :, inner])
         return x
 
-    def spread(self) -> Spread:
+    def spread(self) -> Observed:
         """A channel whose extremes vary from sample to sample is expected to reach further than it was seen to."""
         rows = np.concatenate(self._rows) if self._rows else np.zeros((1, len(self._low)), FLOAT32)
         mean, square = self._extremes / max(self._count, 1)
         below, above = _HEADROOM * np.sqrt(np.maximum(square - mean * mean, 0) / max(self._count, 1))
         low, high = np.maximum(self._low - below, self._low.min()), np.minimum(self._high + above, self._high.max())
-        return Spread(low.astype(FLOAT32), high.astype(FLOAT32), rows, len(rows) / max(self._positions, len(rows)))
+        return Observed(low.astype(FLOAT32), high.astype(FLOAT32), rows, len(rows) / max(self._positions, len(rows)))
 
 
 class _PatchWatch:

@@ -67,7 +67,7 @@ def dequantized(b: Builder, levels: Value, scale: Array, zero: Array | None, **a
     return b.emit("DequantizeLinear", [levels, *parameters], attrs)[0]
 
 
-class Spread(NamedTuple):
+class Observed(NamedTuple):
     """What calibration saw of one tensor."""
 
     low: Array  # by channel
@@ -75,18 +75,18 @@ class Spread(NamedTuple):
     rows: Array  # the channels at some positions
     share: float  # of all positions, that `rows` holds
 
-    def divided(self, factors: Array) -> Spread:
-        return Spread(self.low / factors, self.high / factors, self.rows / factors, self.share)
+    def divided(self, factors: Array) -> Observed:
+        return Observed(self.low / factors, self.high / factors, self.rows / factors, self.share)
 
-    def clipped(self, low: float, high: float) -> Spread:
-        return Spread(self.low.clip(low, high), self.high.clip(low, high), self.rows.clip(low, high), self.share)
+    def clipped(self, low: float, high: float) -> Observed:
+        return Observed(self.low.clip(low, high), self.high.clip(low, high), self.rows.clip(low, high), self.share)
 
     @property
     def peak(self) -> float:
         return float(max(-self.low.min(), self.high.max(), 0))
 
 
-def best_grid(spreads: Sequence[Spread]) -> ByteGrid:
+def best_grid(spreads: Sequence[Observed]) -> ByteGrid:
     """For tensors that share a grid: the range at which rounding and clipping together cost least."""
     low, high = min(0, *(float(x.low.min()) for x in spreads)), max(0, *(float(x.high.max()) for x in spreads))
     lows, highs = low * _SHRINKINGS, high * _SHRINKINGS

@@ -5,7 +5,7 @@ import numpy as np
 from graphferry.ir.builder import Builder
 from graphferry.ir.dtypes import FLOAT32, Array
 from graphferry.ir.graph import Node
-from graphferry.ir.precision.grids import STEPS, Spread
+from graphferry.ir.precision.grids import STEPS, Observed
 from graphferry.ir.precision.placement import is_float32
 from graphferry.ir.registry import has_trait, may_be_random
 from graphferry.ir.traits import Trait
@@ -16,7 +16,7 @@ _LONGEST_FORMULA = 8  # nodes
 _FLAT = 0.05 / STEPS  # of the curve's range
 
 
-def without_flat_ends(x: Value, spread: Spread) -> Spread:
+def without_flat_ends(x: Value, spread: Observed) -> Observed:
     """`x` may go only into a curve, such as HardSwish or x * Sigmoid(x), that is flat beyond some point."""
     points = np.linspace(float(spread.low.min()), float(spread.high.max()), _POINTS).astype(FLOAT32)
     curve = _curve(x, points)

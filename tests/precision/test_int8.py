@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import graphferry
-from graphferry.ir.precision.grids import Spread, best_grid
+from graphferry.ir.precision.grids import Observed, best_grid
 from graphferry.ir.precision.rounding import compensated, nearest
 from harness.lossy import SUFFIXES, cnn, images, kernels, lowered, normal, runner, snr
 from harness.pairs import saved
@@ -127,7 +127,7 @@ def test_rounding_makes_up_for_errors_on_correlated_inputs():
 
 
 def test_a_lone_outlier_among_many_values_is_clipped():
-    spread = Spread(np.float32([-4]), np.float32([16]), normal(10_000, 1), share=1e-4)
+    spread = Observed(np.float32([-4]), np.float32([16]), normal(10_000, 1), share=1e-4)
     grid = best_grid([spread])
     assert 3 < (255 - grid.zero) * grid.scale < 8
 

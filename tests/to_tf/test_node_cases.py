@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from graphferry.ir.registry import OPS
+from graphferry.ir.registry import vocabulary
 from graphferry.mappings.to_tf.kernels import NATIVE
 from graphferry.mappings.to_tf.registry import EMITTERS, LOWERINGS
 from harness.onnx_nodes import RANDOM, all_cases, assert_same
@@ -40,4 +40,4 @@ def test_node_case(case):
 
 def test_every_primitive_has_a_way_to_tensorflow():
     written = EMITTERS.loaded().keys() | LOWERINGS.loaded().keys()
-    assert {name for name, op in OPS.loaded().items() if not op.decompose and name not in written} == REFUSED
+    assert {name for name, op in vocabulary().items() if not op.decompose and name not in written} == REFUSED

@@ -15,7 +15,7 @@ from graphferry.verification.coverage.feeding import Feeder, Trouble
 from graphferry.verification.coverage.outlines import outline
 from graphferry.verification.coverage.paths import Follower, Path
 from graphferry.verification.coverage.regions import SharedPart
-from graphferry.verification.coverage.tables import LookupTable, compared, lookups
+from graphferry.verification.coverage.tables import TableUse, compared, lookups
 from graphferry.verification.judging.counterparts import Counterpart
 from graphferry.verification.judging.replay import Replay
 from graphferry.verification.locating.divergence import Finding, Search
@@ -125,7 +125,7 @@ class Ledger:
                 return region, cut.step.value
         return None
 
-    def _of_table(self, table: LookupTable, feeder: Feeder) -> Trouble | None:
+    def _of_table(self, table: TableUse, feeder: Feeder) -> Trouble | None:
         found = (
             self._around(table.node, int(table.node.op == "Gather"), feeder)
             if table.open.size and table.node.op != "Slice"

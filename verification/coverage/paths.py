@@ -14,6 +14,7 @@ from graphferry.ir.deadline import time_limit
 from graphferry.ir.dtypes import FLOAT64, Array
 from graphferry.ir.errors import Error
 from graphferry.ir.graph import Graph, Node
+from graphferry.ir.ops.nn.windows import windows_of
 from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
 from graphferry.verification import dataflow
@@ -102,6 +103,10 @@ def _may_stop(loop: Node) -> bool:
 
 def _is_undefined(node: Node, inputs: Sequence[Array], result: Array) -> bool:
     first = inputs[0]
+    if node.attrs.get("ceil_mode"):  # some runtimes give a result for a window that is larger than its input
+        axes = zip(windows_of(node.attrs), first.shape[2:], strict=True)
+        if any(window.span > length + sum(window.pads(length)) for window, length in axes):
+            return True
     is_arithmetic = node.op in ("Add", "Sub", "Mul", "Pow", "MatMul", "ReduceSum", "ReduceProd", "CumProd")
     if dtypes.is_float(first.dtype):
         floats = [working(x) for x in inputs if x is not None and dtypes.is_float(x.dtype)]

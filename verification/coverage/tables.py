@@ -18,7 +18,7 @@ from graphferry.verification.sampling.usage import table_key
 
 
 @dataclass(eq=False)
-class LookupTable:
+class TableUse:
     node: Node  # that looks things up in it
     count: int  # of entries
     width: int  # elements in each
@@ -39,7 +39,7 @@ def lookups(graph: Graph) -> dict[Hashable, Node]:
     return found
 
 
-def compared(ours: dict[Hashable, Node], target: Graph | None) -> dict[Hashable, LookupTable]:
+def compared(ours: dict[Hashable, Node], target: Graph | None) -> dict[Hashable, TableUse]:
     """Each table, less the entries that its counterpart in `target` has too."""
     theirs = [node for node in target.walk() if table_key(node) is not None] if target is not None else []
     maps = [_entries(node) for node in theirs if node.op == "LabelEncoder"]
@@ -54,16 +54,16 @@ def _entries(node: Node) -> dict[Any, Any]:
     return {key: value if value == value else None for key, value in zip(keys, values, strict=True) if key == key}
 
 
-def _of_map(node: Node, theirs: list[dict[Any, Any]]) -> LookupTable:
+def _of_map(node: Node, theirs: list[dict[Any, Any]]) -> TableUse:
     own, dtype, absent = _entries(node), label_column(node.attrs, "keys").dtype, object()
     options = [list(own)]
     for other in theirs:
         if not other.keys().isdisjoint(own):  # a key that only the target has must be tried too
             options.append([key for key in own | other if own.get(key, absent) != other.get(key, absent)])
-    return LookupTable(node, len(own), 1, np.array(min(options, key=len), dtype))
+    return TableUse(node, len(own), 1, np.array(min(options, key=len), dtype))
 
 
-def _of_rows(node: Node, theirs: list[Node]) -> LookupTable:
+def _of_rows(node: Node, theirs: list[Node]) -> TableUse:
     tensor, axis = node.input(0).tensor, row_axis(node)
     assert tensor is not None
     count = tensor.shape[axis]
@@ -77,7 +77,7 @@ def _of_rows(node: Node, theirs: list[Node]) -> LookupTable:
             open_rows = min(open_rows, *_unequal_rows(own, other, axis), key=len)
         if not open_rows.size:
             break
-    return LookupTable(node, count, tensor.size // max(count, 1), open_rows)
+    return TableUse(node, count, tensor.size // max(count, 1), open_rows)
 
 
 def _unequal_rows(own: Array, other: Array, axis: int) -> Iterator[Array]:

@@ -1,4 +1,4 @@
-"""What a file carries beside its graph, such as TFLITE_METADATA and labels, as `graph.metadata["lite"]` holds it.
+"""What a .tflite carries beside its graph, such as TFLITE_METADATA and labels, as `graph.metadata["lite"]` holds it.
 
 In an ONNX file each entry is a metadata property, in Base64.
 """
