@@ -23,6 +23,7 @@ from graphferry.formats.lite.schema import FlatTable
 from graphferry.ir import dims
 from graphferry.ir.dtypes import BOOL, FLOAT32, INT16, INT32, INT64, STRING, DType
 from graphferry.ir.graph import Body, Graph, Node
+from graphferry.ir.passes.interface import InterfaceEdits
 from graphferry.ir.tensors import Tensor
 from graphferry.ir.types import TensorType, tensor_type
 from graphferry.ir.value import Value
@@ -44,13 +45,27 @@ def assembled(graphs: Mapping[str, Graph], kernels: KernelSet) -> LiteModel:
     for key, graph in graphs.items():
         select = Selector(kernels, bool(graph.metadata.get(DYNAMIC_RANGE)))
         writer = _SubgraphWriter(model, key, select, initial_sizes(graph), contents)
-        writer.fill(graph, graph.inputs, [str(x.name) for x in graph.outputs])
+        names = _output_names(graph)
+        writer.fill(graph, graph.inputs, names)
         inputs, outputs = (
             {str(x.name): index for x, index in zip(values, indices, strict=True)}
             for values, indices in ((graph.inputs, writer.subgraph.inputs), (graph.outputs, writer.subgraph.outputs))
         )
+        outputs |= dict(zip(names, writer.subgraph.outputs, strict=True))
         model.signatures.append(LiteSignature(key, writer.index, inputs, outputs))
     return model
+
+
+def _output_names(graph: Graph) -> list[str]:
+    """Of their tensors. One that would have an input's name is KEY_out, as in ONNX; the signature knows it by both."""
+    edits = InterfaceEdits().fitted(graph, has_one_namespace=True)
+    names = [edits.output_name(str(x.name)) for x in graph.outputs]
+    for output, name in zip(graph.outputs, names, strict=True):
+        if name != output.name:
+            graph.notes.append(
+                f"An input is named {output.name!r} too, so that output is {name!r}. The signature takes either name."
+            )
+    return names
 
 
 def _values_of(call: BuiltinCall) -> list[Value]:

@@ -10,7 +10,7 @@ from graphferry.formats.options import Reading, Writing
 from graphferry.formats.sniffing import message_in
 from graphferry.formats.summary import Summary
 from graphferry.ir.errors import BadArgument
-from graphferry.ir.graph import Graph, Node
+from graphferry.ir.graph import Graph
 from graphferry.ir.precision.arithmetic import Arithmetic
 from graphferry.ir.target import Target
 from graphferry.ir.types import TensorType
@@ -103,8 +103,8 @@ class Onnx(Format):
         from graphferry.verification.running.onnx_probe import cut_loader, onnx_loader
 
         model, device = source.path or source.live.SerializeToString(), device or CPU
-        if graph is not None and runtime == "onnxruntime" and (node := next(filter(_is_misread, graph.walk()), None)):
-            raise Rejected(f"ONNX Runtime leaves the dilation out of the SAME padding of {node}, against the standard")
+        if graph is not None and runtime == "onnxruntime" and (fault := _runtime_fault(graph)):
+            raise Rejected(fault)
         if graph is not None and (reading.inputs or reading.outputs or reading.shapes):
             fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
             return cut_loader(model, fed, [str(x.name) for x in graph.outputs], device)
@@ -115,8 +115,19 @@ class Onnx(Format):
         return onnx_loader(model, device)
 
 
-def _is_misread(node: Node) -> bool:
-    return str(node.attrs.get("auto_pad")).startswith("SAME") and max(node.attrs.get("dilations") or [1]) > 1
+def _runtime_fault(graph: Graph) -> str | None:
+    """Why ONNX Runtime would compute this source wrongly."""
+    from graphferry.importer.onnx.channel_blocks import local_block_size
+
+    if graph.metadata.get("channel_block") not in (None, local_block_size()):
+        return (
+            "ONNX Runtime computes this file wrongly on this kind of processor. For a proof, run graphferry verify on"
+            " the model that it was saved from"
+        )
+    for node in graph.walk():
+        if str(node.attrs.get("auto_pad")).startswith("SAME") and max(node.attrs.get("dilations") or [1]) > 1:
+            return f"ONNX Runtime leaves the dilation out of the SAME padding of {node}, against the standard"
+    return None
 
 
 ONNX = Onnx()

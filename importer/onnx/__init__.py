@@ -69,7 +69,9 @@ def _import(model: ModelRecord, reading: Reading) -> Graph:
         if name not in names:
             raise BadArgument(f"a shape is given for {name!r}, which is not an input", remedy=suggest(name, names))
     with Builder() as b:
-        b.notes += mark_block_size(record) if BLOCKED in model.opsets else []
+        if BLOCKED in model.opsets:
+            b.graph.metadata["channel_block"], notes = mark_block_size(record)
+            b.notes += notes
         fed = {name: b.typed_input(name, input_type(model, name, shapes.get(name))) for name in names}
         for name, value in fed.items():
             value.origin = name

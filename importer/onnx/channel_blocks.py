@@ -13,27 +13,27 @@ from graphferry.mappings.onnx_runtime.registry import BLOCKED
 
 _FILTERS_MEASURED = 12
 _SIGMAS = 4.5
+_USUAL = 8  # and not this machine's size, so that a file converts alike everywhere
 
 
-def mark_block_size(graph: GraphRecord) -> list[str]:
-    """Give each blocked node the attribute `block`. Returns notes."""
+def local_block_size() -> int:
+    return 16 if np._core._multiarray_umath.__cpu_features__.get("AVX512F") else 8  # type: ignore[attr-defined]
+
+
+def mark_block_size(graph: GraphRecord) -> tuple[int | None, list[str]]:
+    """Give each blocked node the attribute `block`. Returns that size, and notes."""
     found = list(_blocked_nodes(graph))
     if not found:
-        return []
+        return None, []
     filters = [w for node, w in found if w is not None and len(w.shape) == 4 and w.size]
-    local = 16 if np._core._multiarray_umath.__cpu_features__.get("AVX512F") else 8  # type: ignore[attr-defined]
     shown = 8 if any(w.shape[0] % 16 for w in filters) else _shown_by_weights(filters)
     for node, _ in found:
-        node.attrs["block"] = Attribute(AttributeProto.INT, shown or local)
-    if shown is None:
-        return [
-            "ONNX Runtime saved this model for one kind of processor, which the file does not show. It was read as"
-            f" for this one, with channels in blocks of {local}. If it was saved on another, convert the original."
-        ]
-    return [
-        f"ONNX Runtime saved this model for processors that keep channels in blocks of {shown}. This one has {local},"
-        " so ONNX Runtime computes it wrongly here. Convert it with --no-verify, and verify against the original."
-    ] * (shown != local)
+        node.attrs["block"] = Attribute(AttributeProto.INT, shown or _USUAL)
+    note = (
+        "ONNX Runtime saved this model for one kind of processor, and its weights do not show which. It was read as for"
+        " one without AVX-512. If it was saved on one with AVX-512, the result is wrong: convert the original."
+    )
+    return shown or _USUAL, [note] * (shown is None)
 
 
 def _blocked_nodes(graph: GraphRecord) -> Iterator[tuple[NodeRecord, Tensor | None]]:

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 import graphferry
 from harness.onnx_models import in_runtime
@@ -35,11 +36,19 @@ def test_each_side_has_its_name(step, tmp_path, rename, inputs, outputs):
     assert np.array(in_runtime(str(target), feeds)).tolist() == [[2, 3], [5, 6], [6, 8]]
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.pb"])
+@pytest.mark.parametrize("name", ["model.onnx", "model.pb", "model.tflite"])
 def test_it_is_noted_and_verified(step, tmp_path, name):
     report = graphferry.convert(step, tmp_path / name)
     assert report.verified
     assert sum("'mask_out'" in note for note in report.notes) == 1
+
+
+def test_a_tflite_signature_keeps_the_key_too(step, tmp_path):
+    graphferry.convert(step, tmp_path / "model.tflite", verify=False)
+    interpreter, x = Interpreter(str(tmp_path / "model.tflite")), np.float32([1, 2])
+    assert [port["name"] for port in interpreter.get_output_details()][::2] == ["ids_out", "mask_out"]
+    results = interpreter.get_signature_runner()(ids=x, mask=x, kept=x)
+    assert results["ids"].tolist() == results["ids_out"].tolist() == [2, 3]
 
 
 def test_an_exported_graph_is_valid_and_can_be_checked_later(step, tmp_path):

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import graphferry
+from graphferry.importer.onnx.channel_blocks import local_block_size
 from graphferry.ir.passes.optimize import optimize
 from harness.onnx_models import Fixed, assert_like_runtime, in_runtime, integers, normal, one_node, parse
 
@@ -44,7 +45,7 @@ def test_blocked_channels(tmp_path):
 
 
 @pytest.mark.parametrize("block", [8, 16])
-def test_trained_filters_show_the_size_of_their_blocks(block):
+def test_trained_filters_show_the_size_of_their_blocks(block, tmp_path):
     """So a file from another kind of processor is read rightly. The layout is that of MLAS's OIHWBiBo."""
     w, feeds = normal(64, 32, 3, 3) * np.exp(normal(64, 1, 1, 1) / 2), {"x": normal(1, 32, 4, 4)}
     stored = w.reshape(64 // block, block, 32 // block, block, 3, 3).transpose(0, 2, 4, 5, 3, 1).reshape(w.shape)
@@ -56,6 +57,7 @@ def test_trained_filters_show_the_size_of_their_blocks(block):
         model.graph.initializer.append(onnx.numpy_helper.from_array(filters, "w"))
     graph = graphferry.import_graph(saved)
     np.testing.assert_allclose(graphferry.run(graph, feeds)["y"], in_runtime(original, feeds)[0], 1e-4, 1e-4)
+    assert graphferry.convert(saved, tmp_path / "plain.onnx").verified == (block == local_block_size())
     optimize(graph)
     assert [node.op for node in graph.nodes if node.output.tensor is None] == ["Conv"]
 
