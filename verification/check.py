@@ -61,6 +61,7 @@ class Check:
 
     def run(self, trials: Sequence[Trial]) -> Judgement:
         """`trials` are the ordinary ones. Others are added unless the user gave these."""
+        self._models.costs.learn(trials[0].feeds, trials[0].expected)
         for trial in trials:
             if not self._has_failed:
                 self._judge(trial, None)

@@ -13,6 +13,8 @@ from graphferry.formats.runtime import Rejected
 from graphferry.ir.dtypes import FLOAT64, Array
 from graphferry.ir.errors import Error, Unsupported
 from graphferry.ir.graph import Graph
+from graphferry.ir.registry import has_trait
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 from graphferry.verification import dataflow
 from graphferry.verification.judging.lanes import Lanes, rounds_input
@@ -62,6 +64,7 @@ class ModelPair:
             # The exporter does that where a runtime lacks a kernel, and says so in a note.
             narrows_doubles=self.is_own and any(_narrows(node.op, node.inputs, node.outputs) for node in theirs),
             has_fixed_point=self._format.has_fixed_point or self._file.model.format.has_fixed_point,
+            fuses_recurrence=any(has_trait(node.op, Trait.RECURRENT) for node in theirs),
             rounds_inputs=any(map(rounds_input, theirs)),
         )
         return Lanes(self.graph, liberties)

@@ -13,7 +13,7 @@ from graphferry.ir.value import Value
 
 QUANTIZATION_PAIRS = Rules("recover quantisation")
 _AFTER_LAYERS = ("Add", "BatchNormalization", "Clip", "Mul", "Relu", "Transpose")
-_TIE_BREAK = 2**-15  # of a step: the least that float32 can add to level 255
+_TIE_BREAK = 2**-22  # of the value: more than dividing it by the step can round away
 
 
 @QUANTIZATION_PAIRS.rule("OnGrid")
@@ -35,7 +35,7 @@ def recover_pair(b: Builder, node: Node) -> Replacement:
     if last - first == 254:
         x = b.Max(x, (first - zero) * step)
     if node.attrs["ties_up"] and not _follows_layer(x):
-        x = x + step * _TIE_BREAK
+        x = x * (1 + _TIE_BREAK) if (zeros == first).all() else x + b.Abs(x) * _TIE_BREAK
     b.note("Fake quantisation became QuantizeLinear pairs: a value between two levels may round to the other one.")
     return b.DequantizeLinear(b.QuantizeLinear(x, scale, zero_point, **per_axis), scale, zero_point, **per_axis)
 

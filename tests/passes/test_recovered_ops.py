@@ -159,7 +159,18 @@ def fake_quantized(x, low=-4.0, high=3.96875, **options):
 
 def test_fake_quantisation_becomes_a_pair_that_breaks_ties_as_tensorflow_does(tmp_path):
     halves = np.arange(-300, 300, dtype=np.float32) / 64
-    assert written(tmp_path, fake_quantized, [None], halves) == {"Add": 1, "QuantizeLinear": 1, "DequantizeLinear": 1}
+    assert written(tmp_path, fake_quantized, [None], halves) == {
+        "Abs": 1,
+        "Mul": 1,
+        "Add": 1,
+        "QuantizeLinear": 1,
+        "DequantizeLinear": 1,
+    }
+
+
+def test_a_value_just_below_a_tie_is_not_taken_for_one(tmp_path):
+    below = (np.arange(8, dtype=np.float32) + np.float32(0.49999)) / 255
+    assert written(tmp_path, lambda x: fake_quantized(x, 0.0, 1.0), [None], below)["QuantizeLinear"] == 1
 
 
 def test_a_quantised_layer_stores_bytes_and_sits_between_pairs(tmp_path):

@@ -116,6 +116,13 @@ RIGHT = {
     "large phases": (rows(f"{PRODUCT}  y = Cos(h)"), {"w": 3000 * W}),
     "near ties": (rows(f"{PRODUCT}  y = ArgMin <axis = 1> (h)", "int64[] y"), {"w": NEAR}),
     "steps of quantisation": (rows(f"{PRODUCT}  y = QuantizeLinear(h, step, zero)", "int8[] y"), {"w": W, **BYTES}),
+    "float16 that is computed in float32, near 0": (
+        rows(
+            "a = Mul(x, k)  h = Cast <to = 10> (a)  [n = Neg(h)  m = MatMul(n, w)  y = Cast <to = 1> (m)"
+            "|f = Cast <to = 1> (h)  n = Neg(f)  y = MatMul(n, v)]"
+        ),
+        {"k": F(1e-5), "w": W.astype("float16"), "v": W.astype("float16").astype(F)},
+    ),
     "a shift before a softmax": (rows("h = MatMul(x, w)  s = Add(h, k)  y = Softmax(s)"), {"w": W, "k": [F(0), F(3)]}),
     "a scale before an ArgMax": (
         rows("h = MatMul(x, w)  y = ArgMax <axis = 1> (h)", "int64[] y"),

@@ -147,8 +147,7 @@ class Replay:
 
     def _passed(self, value: Value, lanes: tuple[Runs, Runs], is_wanted: bool) -> tuple[Runs, Runs]:
         """What the lanes go on with."""
-        self.bounds.pop(value, None)
-        if is_wanted:
+        if is_wanted or value in self.bounds:
             self.bounds[value] = _bounds(lanes)
         step = self.steps.get(value)
         if step is None or step.expected is None or not self._pair(step, lanes):

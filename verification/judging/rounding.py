@@ -17,7 +17,7 @@ Call = Callable[..., list[Any]]
 
 # In roundings. Each leaves room for another order of operations, or another approximation.
 _ARITHMETIC, _SUM, _FUNCTION, _ALGORITHM = 8, 8, 128, 256
-_FLOAT32_UNIT = 2.0**-24
+_FLOAT32_UNIT, _HALF_UNIT, _LEAST_NORMAL_HALF = 2.0**-24, 2.0**-11, 2.0**-14
 _EXACT = Trait.EXACT | Trait.MOVES_DATA | Trait.ORDERS | Trait.PIECEWISE_CONSTANT
 _LOW_BITS = 0xFFF  # a number without these is a count, a half or a pixel, and arithmetic on such is exact
 
@@ -28,6 +28,7 @@ class Liberties(NamedTuple):
     narrows_doubles: bool = False  # float64 is computed as float32
     has_fixed_point: bool = False  # an integer kernel may take the other neighbour of any value
     rounds_inputs: bool = False  # a layer with quantised weights rounds its float input to 8 bits
+    fuses_recurrence: bool = False  # such kernels compute tanh from exp, to within roundings of 1
     narrow_unit: float = 0  # of the narrow float that a runtime may compute in, where the executor widens it
 
 
@@ -49,38 +50,43 @@ def radius(node: Node, call: Call, inputs: Sequence[Any], result: Any, liberties
         return None
     size, own = np.abs(working(result)), unit_of(result.dtype)
     unit = _FLOAT32_UNIT if liberties.narrows_doubles else min(own, _FLOAT32_UNIT)
-    narrow = (
-        own if own > _FLOAT32_UNIT else liberties.narrow_unit
-    )  # such kernels compute in float32, and round once more
+    # Kernels for a narrow float compute in float32, and round once more.
+    narrow = own if own > _FLOAT32_UNIT else liberties.narrow_unit
     if node.op == "Cast":
         if dtypes.is_float(inputs[0].dtype) and inputs[0].itemsize == 2 < result.itemsize:
-            return np.nan_to_num(unit_of(inputs[0].dtype) * size, posinf=0)  # it may never have been rounded
+            return np.nan_to_num(_rounding(size, unit_of(inputs[0].dtype)), posinf=0)  # it may never have been rounded
         if np.can_cast(inputs[0].dtype, result.dtype) or inputs[0].dtype == dtypes.STRING:
             return None
         # A runtime may well leave out a cast down and up again.
-        found = np.where(result.astype(inputs[0].dtype) == inputs[0], 0, 2 * max(own, unit) * size)
+        found = np.where(
+            result.astype(inputs[0].dtype) == inputs[0], 0, 2 * _rounding(np.abs(inputs[0]), max(own, unit))
+        )
     elif _sums(node):
         terms, count = _terms(node, call, inputs, result)
         if _are_whole(node, inputs) and terms.max() * max(own, unit) < 1:
             return None
         found = unit * (_SUM * terms + 2 * count**0.5 * size) + narrow * (terms / 2 + 2 * size)
+        found = found + 2 * _HALF_UNIT * _LEAST_NORMAL_HALF * (narrow == _HALF_UNIT)  # `terms` may have underflowed
         if liberties.rounds_inputs and has_trait(node.op, Trait.LAYER):
             step = np.abs(inputs[0]).max() / 127
             found = found + step * np.sqrt(call(np.ones_like(inputs[0]), np.square(inputs[1]))[0])
     elif has_trait(node.op, Trait.ELEMENTWISE):
         found = _of_element(node, inputs, size, unit, narrow)
+        found = found + _ARITHMETIC * _FLOAT32_UNIT * (node.op == "Tanh" and liberties.fuses_recurrence)
     elif node.op == "Softmax":
-        found = (_FUNCTION * _FLOAT32_UNIT + 4 * narrow) * size
+        found = _FUNCTION * _FLOAT32_UNIT * size + 4 * _rounding(size, narrow)
     else:  # a transform, a factorisation or a recurrence spreads its errors over all the elements
         coarse = 4 * narrow + 2.0**-6 * (liberties.rounds_inputs and len(inputs) > 2)
         found = (_ALGORITHM * _FLOAT32_UNIT + coarse) * (size + size[np.isfinite(size)].sum() / size.size)
         if inputs and inputs[0] is not None and is_inexact(inputs[0].dtype):
-            found += (
-                _ARITHMETIC
-                * _FLOAT32_UNIT
-                * np.abs(np.nan_to_num(working(inputs[0]), posinf=0, neginf=0)).max(initial=0)
-            )
+            largest = np.abs(np.nan_to_num(working(inputs[0]), posinf=0, neginf=0)).max(initial=0)
+            found += _ARITHMETIC * _FLOAT32_UNIT * max(largest, has_trait(node.op, Trait.RECURRENT))
     return np.nan_to_num(found, nan=0, posinf=0).astype(size.dtype, copy=False)
+
+
+def _rounding(size: Array, unit: float) -> Array:
+    """What one rounding can do to a number of that size. The steps of float16 stop shrinking early."""
+    return unit * (np.where(size > 0, np.maximum(size, _LEAST_NORMAL_HALF), 0) if unit == _HALF_UNIT else size)
 
 
 def _sums(node: Node) -> bool:
@@ -110,12 +116,12 @@ def _of_element(node: Node, inputs: Sequence[Any], size: Array, unit: float, nar
     if not has_trait(node.op, Trait.ADDITIVE | Trait.MODULAR) and node.op not in ("Div", "Mod"):
         # Runtimes that lack a kernel for float64 use the one for float32.
         floor = (_ARITHMETIC * _FLOAT32_UNIT + narrow) * has_trait(node.op, Trait.ABSOLUTE_ERROR)
-        return (_FUNCTION * _FLOAT32_UNIT + 2 * narrow) * size + floor
+        return _FUNCTION * _FLOAT32_UNIT * size + 2 * _rounding(size, narrow) + floor
     if node.op == "Mod":
         return np.zeros_like(size)
     # A sum may be taken in another order, and then its largest term is what is rounded.
     terms = sum(np.abs(working(x)) for x in inputs) if has_trait(node.op, Trait.ADDITIVE) else size
-    found = _ARITHMETIC * unit * terms + narrow * (terms + size)
+    found = _ARITHMETIC * unit * terms + _rounding(terms + size, narrow)
     if narrow or any(dtypes.is_complex(x.dtype) for x in inputs):
         return found
     low = _bits(size) & _LOW_BITS

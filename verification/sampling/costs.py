@@ -13,7 +13,7 @@ from graphferry.ir.graph import Graph, Node
 from graphferry.ir.registry import has_trait
 from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
-from graphferry.verification.sampling.sizes import Sizes
+from graphferry.verification.sampling.sizes import Sizes, sizes_behind
 
 # In seconds on one core, roughly.
 _RUN, _NODE, _ELEMENT, _PRODUCT = 1e-3, 4e-6, 1e-9, 4e-11
@@ -27,6 +27,7 @@ class Costs:
         self._graph = graph
         self._terms: dict[tuple[Dim, ...] | None, float] = defaultdict(float)  # seconds for each element of a shape
         self.nodes = 0
+        self._seen: Sizes = {}
         self._add(graph, 1)
         for port in (*graph.inputs, *graph.outputs):
             self._terms[port.maybe_shape] += _PORT_ELEMENT
@@ -44,10 +45,16 @@ class Costs:
                 self._add(subgraph, turns * (1 if node.op == "If" else _LIKELY_TURNS))
 
     def sizes_of(self, feeds: Mapping[str, Any]) -> Sizes:
-        return sizes_in(self._graph, feeds)
+        return self._seen | sizes_in(self._graph, feeds)
+
+    def learn(self, feeds: Mapping[str, Any], results: Mapping[str, Any]) -> None:
+        """Take a size that the data decide, such as the length of speech, to be as in this run."""
+        shapes = ((x.maybe_shape or (), getattr(results[str(x.name)], "shape", ())) for x in self._graph.outputs)
+        self._seen = sizes_behind(shapes, sizes_in(self._graph, feeds))
 
     def of(self, sizes: Sizes) -> float:
         """Seconds for one run."""
+        sizes = self._seen | sizes
         return _RUN + self.nodes * _NODE + sum(rate * _count(shape, sizes) for shape, rate in self._terms.items())
 
 

@@ -38,7 +38,7 @@ class _Group(NamedTuple):
 
 class SizeChooser:
     def __init__(self, graph: Graph) -> None:
-        self._graph, nodes = graph, graph.nodes
+        self.graph, nodes = graph, graph.nodes
         shapes = [x.shape for x in graph.inputs if x.maybe_shape is not None]
         self._equalities = equalities(nodes)
         self._dims = {
@@ -92,11 +92,11 @@ class SizeChooser:
             return True
         types = [
             x.type if x.maybe_shape is None else x.typed(dims.evaluate(dim, sizes) for dim in x.shape)
-            for x in self._graph.inputs
+            for x in self.graph.inputs
         ]
-        pinned = _retyped(self._graph, types)
+        pinned = _retyped(self.graph, types)
         # Weights and what is computed from them alone are there at any size.
-        static = _largest((type for type in _tensor_types(self._graph) if type.static_shape), {}, 1)
+        static = _largest((type for type in _tensor_types(self.graph) if type.static_shape), {}, 1)
         return pinned is not None and _largest(_tensor_types(pinned), sizes, 1) <= max(MOST_BYTES, static)
 
     def _plan(self, batch: int, base: int, spread: bool) -> Sizes:
@@ -147,6 +147,17 @@ def _root(pair: Equality, sizes: Sizes, names: frozenset[str]) -> Sizes | None:
     sign = 1 if gap(_SOLVED_SIZES[-1]) > gap(_SOLVED_SIZES[0]) else -1
     size = _SOLVED_SIZES[0] + bisect.bisect_left(_SOLVED_SIZES, 0, key=lambda size: sign * gap(size))
     return None if gap(size) else sizes | dict.fromkeys(names, size)
+
+
+def sizes_behind(results: Iterable[tuple[Sequence[Dim], Sequence[int]]], known: Sizes) -> Sizes:
+    """The dims that only the data decide, as far as the inferred and the real shapes of a run's results tell them."""
+    found: Sizes = {}
+    for pair in (pair for shapes in results for pair in zip(*shapes, strict=False)):
+        if len(names := dims.symbols(pair[0]) - known.keys()) == 1:
+            found |= {
+                name: size for name, size in (_root(pair, known, frozenset(names)) or {}).items() if name in names
+            }
+    return found
 
 
 def _unique(plans: Iterable[Sizes]) -> list[Sizes]:

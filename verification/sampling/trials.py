@@ -21,6 +21,7 @@ _BATCHES_BY_ROUND = ((3, 2, 1), (1, 2))
 _FEW_BATCHES_BY_ROUND = ((1, 2), (2, 1))
 _DEAR = 0.1  # seconds for one run
 _MOST_SIZES_TRIED = 24
+_MOST_WASTED = 10  # estimated seconds of rejected samples, after which only cheap ones are tried
 _MOST_KNOBS = 4  # numbers that may scale the noise, such as a temperature
 _REPEATS = 3  # runs in which a random output must show itself
 
@@ -64,6 +65,7 @@ class TrialFinder:
         """Two, which differ in each dynamic dim where the source allows; fewer if it rejects what is tried."""
         variants = [(SizeChooser(graph), Sampler(graph)) for graph in with_ranks(self._graph)]
         is_dear = Costs(self._graph).of(variants[0][0].candidates((1,), avoid={})[0]) > _DEAR
+        costs, wasted = {chooser: Costs(chooser.graph) for chooser, _ in variants}, 0.0
         trials: list[Trial] = []
         earlier: Sizes = {}
         for batches in (_FEW_BATCHES_BY_ROUND if is_dear else _BATCHES_BY_ROUND)[: 2 if self._graph.inputs else 1]:
@@ -72,22 +74,28 @@ class TrialFinder:
                 for chooser, sampler in variants
                 for place, sizes in enumerate(chooser.candidates(batches, avoid=earlier)[:_MOST_SIZES_TRIED])
             ]
-            ordered = [plan[2:] for plan in sorted(plans, key=lambda plan: plan[:2])]
-            for chooser, sampler, sizes in [*ordered, *([(*variants[0], earlier)] if trials else [])]:
-                first = Style.WILD if trials else Style.SPANNING
-                if chooser.is_affordable(sizes) and (trial := self._best_at(Recipe(chooser, sampler, sizes, first))):
+            ordered = [plan[1:] for plan in sorted(plans, key=lambda plan: plan[:2])]
+            for place, chooser, sampler, sizes in [*ordered, *([(0, *variants[0], earlier)] if trials else [])]:
+                cost = costs[chooser].of(sizes)
+                if (wasted > _MOST_WASTED and cost > _DEAR and sizes is not earlier) or not chooser.is_affordable(
+                    sizes
+                ):
+                    continue
+                recipe = Recipe(chooser, sampler, sizes, Style.WILD if trials else Style.SPANNING)
+                if trial := self._best_at(recipe, is_likely=place == 0 or bool(trials)):
                     trials.append(trial)
                     variants, earlier = [(chooser, sampler)], sizes
                     break
+                wasted += cost
             if not trials:
                 return []
         return trials
 
-    def _best_at(self, recipe: Recipe) -> Trial | None:
+    def _best_at(self, recipe: Recipe, *, is_likely: bool) -> Trial | None:
         """Tamer values are used only where wilder ones are rejected, or give NaN or noise."""
         best: Trial | None = None
         # The first sizes are the likeliest to be valid, so the last resorts are tried at those alone.
-        resorts = (Style.ZERO, Style.RISING, Style.FALLING) if self.rejection is None or self.recipes else ()
+        resorts = (Style.ZERO, Style.RISING, Style.FALLING) if is_likely else ()
         for style in (recipe.style, Style.TAME, Style.PLAIN, *resorts):
             if best is not None and style in resorts:
                 break
