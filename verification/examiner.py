@@ -106,6 +106,7 @@ class Examiner:
             by_name.settle(is_loose=False)
             if not any(self._follow(by_name, shown, list(faults))):
                 faults = {}
+        faults = {name: fault for name, fault in faults.items() if not self._passes_alone(replay, shown, name)}
         search = Search(self._models, replay, trial.feeds)
         if inner is not None:
             fault = f"it follows from the inner tensor {without_calls(inner.tensor)!r}, which differs"
@@ -125,6 +126,24 @@ class Examiner:
             place = without_calls(finding.divergence.node)
             self._models.notes.append(f"The model amplifies rounding, from {place!r} on.")
         return Examination({}, finding if is_excused else None, replay)
+
+    def _passes_alone(self, replay: Replay, shown: Shown, output: str) -> bool:
+        """Whether it passes without the pairs that the target computes only for other outputs.
+
+        A target may fuse a formula, and keep its steps as well because one of them is an output.
+        """
+        graph = self._models.target_graph
+        if graph is None or (result := self._models.target_results(graph).get(output)) is None:
+            return False
+        used = {x.origin for node in dataflow.upstream([result], ()) for x in node.outputs}
+        ends = [step for step in replay.steps.values() if output in step.outputs]
+        paired = {step.counterpart.name for step in ancestry(ends) if step.counterpart and not step.outputs}
+        if paired <= used:
+            return False
+        shown = shown._replace(target={name: x for name, x in shown.target.items() if name in used})
+        alone = Replay(self._models.program, shown)
+        alone.settle(is_loose=False)
+        return not any(self._follow(alone, shown, [output]))
 
     def _is_source_in_fixed_point(self, replay: Replay, shown: Shown, faults: Iterable[str]) -> bool:
         """Whether the source's runtime has turned quantised layers into integer kernels that round more coarsely.

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,13 +13,14 @@ from graphferry.formats.format import Format, Source
 from graphferry.formats.options import Reading
 from graphferry.formats.runtime import Rejected
 from graphferry.formats.summary import Ports
-from graphferry.ir.errors import Error
+from graphferry.ir.errors import BadArgument, Error
 from graphferry.ir.graph import Graph
 from graphferry.verification.check import Check
 from graphferry.verification.locating.divergence import Finding
 from graphferry.verification.locating.repro import check_folder, write_repro
 from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.report import Report, TensorError
+from graphferry.verification.running.binding import BoundTarget
 from graphferry.verification.running.calls import successive_calls
 from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for, target_runtime_for
 from graphferry.verification.running.ports import interface_of
@@ -68,12 +70,26 @@ class Verifier:
         self._source_side.load(source, graph, reading)
 
     def check(self, source_label: str, target: TargetFile) -> Report:
-        interface, wanted = interface_of(self._graph), self._reading.signature
+        wanted = self._reading.signature
         if wanted and any(wanted in names for names in target.model.format.signatures(target.model).values()):
             target = replace(target, signature=wanted)
-        bound = self._target_side.open(target, interface)
+        bound = self._target_side.open(target, interface_of(self._graph))
         self.evidence = Evidence(target_names=Ports(*(dict.fromkeys(names, "") for names in bound.own_names)))
-        source = self._source_side.runner()
+        compare, side = partial(self._compare, source_label, target, bound), self._source_side
+        source, report = side.runner(may_fall_back=True), None
+        if not side.is_on_fallback:
+            report = compare(source)
+            if report.verdict != "unchecked" or (other := side.fallback()) is None:
+                return report
+            source = other
+        # The fallback has faults of its own, so only its agreement counts.
+        with contextlib.suppress(BadArgument):
+            second = compare(source)
+            if second.verdict not in ("differs", "unchecked"):
+                return second
+        return report if report is not None else compare(side.executor())
+
+    def _compare(self, source_label: str, target: TargetFile, bound: BoundTarget, source: Runner) -> Report:
         finder = TrialFinder(self._graph, source)
         trials = self._source_side.trials(source, self._samples, finder)
         notes = [*self._target_side.notes, *self._source_side.notes]
@@ -82,7 +98,7 @@ class Verifier:
         with contextlib.suppress(Rejected):
             trials += map(finder.run, successive_calls(self._graph, source, trials[0].feeds))
         models = ModelPair(self._graph, self._source.format, source, target, bound)
-        check = Check(models, interface.outputs, finder, self._settings)
+        check = Check(models, interface_of(self._graph).outputs, finder, self._settings)
         try:
             with np.errstate(all="ignore"):
                 judgement = check.run(trials)

@@ -99,20 +99,19 @@ class Onnx(Format):
         from graphferry.executor.node import find_package
         from graphferry.executor.openvino_session import OpenVinoSession
         from graphferry.executor.web_session import WebSession
-        from graphferry.formats.runtime import Probe, Rejected
+        from graphferry.formats.runtime import Probe
         from graphferry.verification.running.onnx_probe import cut_loader, onnx_loader
 
         model, device = source.path or source.live.SerializeToString(), device or CPU
-        if graph is not None and runtime == "onnxruntime" and (fault := _runtime_fault(graph)):
-            raise Rejected(fault)
+        fault = _runtime_fault(graph) if graph is not None and runtime == "onnxruntime" else None
         if graph is not None and (reading.inputs or reading.outputs or reading.shapes):
             fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
-            return cut_loader(model, fed, [str(x.name) for x in graph.outputs], device)
+            return cut_loader(model, fed, [str(x.name) for x in graph.outputs], device)._replace(fault=fault)
         if runtime == "openvino":
             return Loader(partial(OpenVinoSession, model, device), Probe)
         if runtime == _WEB and source.path and (package := find_package(_WEB)):
             return Loader(partial(WebSession, source.path, package))
-        return onnx_loader(model, device)
+        return onnx_loader(model, device)._replace(fault=fault)
 
 
 def _runtime_fault(graph: Graph) -> str | None:
@@ -127,6 +126,8 @@ def _runtime_fault(graph: Graph) -> str | None:
     for node in graph.walk():
         if str(node.attrs.get("auto_pad")).startswith("SAME") and max(node.attrs.get("dilations") or [1]) > 1:
             return f"ONNX Runtime leaves the dilation out of the SAME padding of {node}, against the standard"
+        if node.op == "StringSplit" and not node.attrs.get("delimiter"):
+            return f"ONNX Runtime splits at spaces alone in {node}, where the standard splits at any white space"
     return None
 
 

@@ -123,6 +123,14 @@ RIGHT = {
         ),
         {"k": F(1e-5), "w": W.astype("float16"), "v": W.astype("float16").astype(F)},
     ),
+    "a fused normalisation beside its own steps": (
+        rows(
+            "m = ReduceMean(x, one)  d = Sub(x, m)  q = Mul(x, x)  a = ReduceMean(q, one)  b = Mul(m, m)  v = Sub(a, b)"
+            "  e = Add(v, tiny)  z = Sqrt(e)  [n = Div(d, z)|n = LayerNormalization(x, ones)]  y = Mul(n, w)",
+            "float[] y, float[] z",
+        ),
+        {"tiny": F(1e-5), "ones": np.ones(12, F), "w": W[0]},
+    ),
     "a shift before a softmax": (rows("h = MatMul(x, w)  s = Add(h, k)  y = Softmax(s)"), {"w": W, "k": [F(0), F(3)]}),
     "a scale before an ArgMax": (
         rows("h = MatMul(x, w)  y = ArgMax <axis = 1> (h)", "int64[] y"),

@@ -3,6 +3,7 @@ import time
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 
 import graphferry
@@ -82,3 +83,19 @@ def test_a_model_that_needs_onednn_gets_it(depth, layout, tmp_path, monkeypatch)
         tf.nn.max_pool2d(y, 2, 2, "VALID", layout)
     monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
     assert graphferry.convert(graph.as_graph_def(), tmp_path / "model.onnx").verified
+
+
+def _newer_than_onnx_runtime(path):
+    text = '<ir_version: 10, opset_import: ["": 22]> g (float[2, 3, 4] x) => (float[2, 3, 1] y) { y = GlobalLpPool(x) }'
+    onnx.save(onnx.parser.parse_model(text), path)
+    return path
+
+
+def test_the_reference_implementation_judges_what_onnx_runtime_cannot_load(tmp_path):
+    report = graphferry.convert(_newer_than_onnx_runtime(tmp_path / "pool.onnx"), tmp_path / "pool.tflite")
+    assert report.verified and report.source_runtime.startswith("ONNX's reference implementation")
+
+
+def test_a_wrong_target_differs_where_onnx_runtime_cannot_load_the_source(tmp_path):
+    wrong = saved(tmp_path / "wrong.onnx", "(float[2, 3, 4] x) => (float[2, 3, 1] y) { y = GlobalMaxPool(x) }")
+    assert graphferry.verify(_newer_than_onnx_runtime(tmp_path / "pool.onnx"), wrong).verdict == "differs"

@@ -95,7 +95,11 @@ class SharedParts:
             if not (dependent := [x for x in inputs if len(inputs) > 1 and _follows(x, inputs - {x})]):
                 cuts = sorted((self.pairs[x] for x in inputs), key=lambda cut: cut.step.tensor)
                 theirs = _part(result.theirs, {cut.theirs for cut in cuts}, self._theirs)
-                return SharedPart(cuts, result, nodes, theirs[0]) if theirs and cuts else None
+                if not theirs or not cuts:
+                    return None
+                # The target may get such a one from the others, as a variance from the deviations.
+                if not (dependent := [x.step.value for x in cuts if x.step.nodes and x.theirs not in theirs[1]]):
+                    return SharedPart(cuts, result, nodes, theirs[0])
             stops -= set(dependent)
         return None
 

@@ -21,11 +21,13 @@ from graphferry.verification.running.runners import (
     framework_for,
     missing_runtime,
 )
+from graphferry.verification.sampling.costs import Costs
 from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.trials import Trial, TrialFinder
 from graphferry.verification.settings import Settings, TargetFile
 
 _NOT_CONSULTED = "The source framework was not consulted"
+_SECONDS_FOR_FALLBACK = 0.005  # as estimated for one run; it may be a thousand times as slow
 
 
 def runtime_for(format: Format, settings: Settings) -> AbstractContextManager[RuntimeProcess | None]:
@@ -48,6 +50,9 @@ class SourceSide:
     def __init__(self, process: RuntimeProcess | None, settings: Settings) -> None:
         self._process, self._settings = process, settings
         self.notes: list[str] = []
+        self._fallback: Loader | None = None
+        self._fault: str | None = None  # why the framework cannot judge
+        self.is_on_fallback = False
 
     def load(self, source: Source, graph: Graph, reading: Reading) -> None:
         """Start loading. `graph` was imported from `source` with the arguments `reading`."""
@@ -63,17 +68,42 @@ class SourceSide:
             self.notes.append(f"{_NOT_CONSULTED}: {error.cause}.")
             self._process = None
         else:
-            self._process.open(_as_set(loader, self._settings))
+            self._fallback, self._fault = loader.fallback, loader.fault and f"{loader.fault}."
+            if loader.fault is None:
+                self._process.open(_as_set(loader, self._settings))
 
-    def runner(self) -> Runner:
+    def fallback(self) -> Runner | None:
+        """The format's other runtime, if it loads the source and the source is small enough for it."""
+        loader, self._fallback = self._fallback, None
+        if loader is None or self._process is None or Costs(self._graph).of({}) > _SECONDS_FOR_FALLBACK:
+            return None
+        try:
+            self._process.open(loader)
+            self._process.wait()
+        except (Rejected, RuntimeLost):
+            return None
+        self.is_on_fallback = True
+        self.notes = [f"The source's usual runtime was not consulted: {self._fault or 'it rejects every sample.'}"]
+        return self._process
+
+    def executor(self) -> Runner:
+        """In the place of a framework that cannot judge."""
+        self.notes = [f"{_NOT_CONSULTED}: {self._fault}"]
+        self.notes += ["Its reference implementation fails too, or gives other results."] * self.is_on_fallback
+        self.is_on_fallback = False
+        return ExecutorRunner(self._graph, self._settings.timeout)
+
+    def runner(self, *, may_fall_back: bool = False) -> Runner:
         """The framework once it has loaded the model; else the executor, and a note says why."""
-        if self._process is not None:
+        if self._process is None:
+            return ExecutorRunner(self._graph, self._settings.timeout)
+        if self._fault is None:
             try:
                 self._process.wait()
                 return self._process
             except (Rejected, RuntimeLost) as error:
-                self.notes.append(f"{_NOT_CONSULTED}: it cannot load the source: {error.cause}")
-        return ExecutorRunner(self._graph, self._settings.timeout)
+                self._fault = f"it cannot load the source: {error.cause}"
+        return (self.fallback() if may_fall_back else None) or self.executor()
 
     def trials(self, runner: Runner, samples: Sequence[Feeds] | None, finder: TrialFinder | None = None) -> list[Trial]:
         """On `samples`, or else on generated ones. If there are none, the notes say why."""

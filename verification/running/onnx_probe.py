@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from graphferry.executor.worker.onnx_reference import ReferenceSession
 from graphferry.executor.worker.onnx_runtime import OnnxRuntimeSession
 from graphferry.formats import wire
 from graphferry.formats.files import OpenFile
@@ -33,7 +34,10 @@ def onnx_loader(model: Path | bytes, device: str, folder: Path | None = None, *,
         is_to_blame = is_exact and any(words in cause for words in _FAULTS_OF_EXACTNESS)
         return onnx_loader(model, device, folder, is_exact=False) if is_to_blame else None
 
-    return Loader(partial(opener, model), probe, usual=partial(opener, model, is_exact=False), retry=retry)
+    reference = partial(ReferenceSession, folder=folder)
+    fallback = Loader(partial(reference, model), partial(_ReferenceProbe, model=model, opener=reference, folder=folder))
+    usual = partial(opener, model, is_exact=False)
+    return Loader(partial(opener, model), probe, usual=usual, retry=retry, fallback=fallback)
 
 
 def cut_loader(model: Path | bytes, inputs: Mapping[str, DType], outputs: Sequence[str], device: str) -> Loader:
@@ -115,6 +119,11 @@ class OnnxProbe(Probe):
         is_steady = all(map(_are_close, *results))
         saturates = is_steady and not all(map(_are_close, results[0], self.host.call("run", feeds, outputs, on=usual)))
         return [_SATURATION] * saturates
+
+
+class _ReferenceProbe(OnnxProbe):
+    def caveats(self, feeds: Feeds) -> list[str]:
+        return []
 
 
 def _are_close(one: object, other: object) -> bool:

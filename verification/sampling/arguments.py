@@ -8,7 +8,7 @@ from graphferry.ir.dims import Dim
 from graphferry.ir.dtypes import Array
 from graphferry.ir.graph import Node
 
-OPERANDS = {"Pad": (1,), "Reshape": (1,), "Resize": (1, 2, 3), "Split": (1,)}
+OPERANDS = {"Pad": (1,), "Reshape": (1,), "Resize": (1, 2, 3), "Slice": (1, 2, 3, 4), "Split": (1,)}
 
 
 def argument_for(
@@ -21,6 +21,8 @@ def argument_for(
     if node.op == "Reshape":
         kept = rng.permutation(sizes)
         return np.array([*kept[: shape[0] - 1], kept[shape[0] - 1 :].prod(), *[1] * shape[0]][: shape[0]])
+    if node.op == "Slice":
+        return _slice_argument(index, shape[0], sizes, rng)
     if node.op == "Split":
         return rng.multinomial(sizes[node.attrs["axis"]], np.full(shape, 1 / shape[0]))
     if node.op == "Pad":  # a reflection needs more elements than it adds
@@ -34,3 +36,19 @@ def argument_for(
         return np.concatenate([margins[0], 1 - margins[1]])
     scales = np.where(is_spatial, rng.uniform(1.6, 2.6, shape), 1)
     return scales if index == 2 else np.ceil(scales * sizes[axes])
+
+
+def _slice_argument(index: int, count: int, sizes: Array, rng: np.random.Generator) -> Array:
+    """Starts, ends, axes or steps that leave something. Some count from the end."""
+    shortest, is_from_end = max(sizes.min(), 1), rng.random(count) < 0.3
+    if index == 1:
+        return rng.integers(0, (shortest + 1) // 2, count)
+    if index == 2:
+        return np.where(
+            is_from_end & (shortest > 2), -1, rng.integers((shortest + 1) // 2, sizes.max(initial=1) + 2, count)
+        )
+    return (
+        np.resize(rng.permutation(sizes.size), count) - sizes.size * is_from_end
+        if index == 3
+        else rng.integers(1, 3, count)
+    )

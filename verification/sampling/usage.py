@@ -21,6 +21,9 @@ from graphferry.verification.sampling.arguments import OPERANDS
 
 # The operands whose values decide how large a result is.
 _SIZE_OPERANDS = {
+    "AffineGrid": (1,),
+    "CenterCropPad": (1,),
+    "Col2Im": (1, 2),
     "ConstantOfShape": (0,),
     "Expand": (1,),
     "Loop": (0,),
