@@ -128,7 +128,7 @@ class Examiner:
         return Examination({}, finding if is_excused else None, replay)
 
     def _passes_alone(self, replay: Replay, shown: Shown, output: str) -> bool:
-        """Whether it passes without the pairs that the target computes only for other outputs.
+        """Whether it passes without the pairs that may be wrong: guesses, and what only other outputs depend on.
 
         A target may fuse a formula, and keep its steps as well because one of them is an output.
         """
@@ -137,11 +137,11 @@ class Examiner:
             return False
         used = {x.origin for node in dataflow.upstream([result], ()) for x in node.outputs}
         ends = [step for step in replay.steps.values() if output in step.outputs]
-        paired = {step.counterpart.name for step in ancestry(ends) if step.counterpart and not step.outputs}
-        if paired <= used:
+        inner = [step for step in ancestry(ends) if not step.outputs]
+        if not any(step.counterpart and (step.counterpart.name not in used or step.is_guessed) for step in inner):
             return False
         shown = shown._replace(target={name: x for name, x in shown.target.items() if name in used})
-        alone = Replay(self._models.program, shown)
+        alone = Replay(self._models.program, shown, is_wary=True)
         alone.settle(is_loose=False)
         return not any(self._follow(alone, shown, [output]))
 

@@ -124,7 +124,10 @@ def _runtime_fault(graph: Graph) -> str | None:
             " the model that it was saved from"
         )
     for node in graph.walk():
-        if str(node.attrs.get("auto_pad")).startswith("SAME") and max(node.attrs.get("dilations") or [1]) > 1:
+        is_dilated = max(node.attrs.get("dilations") or [1]) > 1
+        if is_dilated and node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad"):
+            return f"ONNX Runtime miscounts the last window of {node}, against the standard"
+        if is_dilated and str(node.attrs.get("auto_pad")).startswith("SAME"):
             return f"ONNX Runtime leaves the dilation out of the SAME padding of {node}, against the standard"
         if node.op == "StringSplit" and not node.attrs.get("delimiter"):
             return f"ONNX Runtime splits at spaces alone in {node}, where the standard splits at any white space"

@@ -48,6 +48,9 @@ def _transformed(b: Builder, x: Value, length: Value | None, inverse: int, onesi
             b, native(b, "RFFT", [b.Squeeze(x, [-1]), [count]], complex_dtype, shape, Tcomplex=complex_dtype)
         )
     signal = from_pairs(b, x if x.shape[-1] == 2 else b.Pad(x, [0, 2 - b.dim(x, -1)], None, [-1]))
+    if is_to_real and not (isinstance(points, int) and points):  # TensorFlow aborts on a length of 0
+        y = native(b, "IRFFT", [signal, [b.Max(count, 1)]], x.dtype, [*batch, None], Treal=x.dtype)
+        return b.Unsqueeze(b.narrow(y, -1, 0, count), [-1])
     if is_to_real:
         return b.Unsqueeze(native(b, "IRFFT", [signal, [count]], x.dtype, [*batch, points], Treal=x.dtype), [-1])
     y = as_pairs(b, native(b, "IFFT" if inverse else "FFT", [signal], complex_dtype, [*batch, points]))

@@ -63,6 +63,8 @@ class Follower:
         path.entered.add(node.graph)
         if node.op == "If":  # a branch may have no nodes
             path.entered.add(node.attrs["then_branch" if inputs[0].all() else "else_branch"])
+        elif node.op == "Loop":
+            path.is_fair &= not _stacks_nothing(node, results)
         elif (key := table_key(node)) is not None and key in self._tables:
             path.keys.setdefault(key, []).append(self._looked_up(node, inputs))
         if (
@@ -99,6 +101,12 @@ def row_axis(node: Node) -> int:
 def _may_stop(loop: Node) -> bool:
     body = loop.subgraphs[0]
     return dataflow.behind(body.results[0])[-1] is not body.inputs[1]
+
+
+def _stacks_nothing(loop: Node, results: Sequence[Any]) -> bool:
+    """A loop that never turns cannot tell the sizes of what it would have stacked, and runtimes guess differently."""
+    stacks = list(zip(loop.outputs, results, strict=True))[len(loop.operands[2:]) :]
+    return any(not len(x) and not all(isinstance(n, int) for n in (y.maybe_shape or [0, None])[1:]) for y, x in stacks)
 
 
 def _is_undefined(node: Node, inputs: Sequence[Array], result: Array) -> bool:

@@ -12,9 +12,20 @@ from graphferry.ir.dtypes import Array
 from graphferry.ir.errors import Error, ExecutionFailed
 from graphferry.ir.evaluation import FAULTS
 from graphferry.ir.graph import Graph, Node, Origin
+from graphferry.ir.registry import has_trait
+from graphferry.ir.traits import Trait
 from graphferry.ir.value import Value
 from graphferry.verification import dataflow
-from graphferry.verification.judging.rounding import Call, Liberties, noise_key, radius, shaken, unit_of, value_key
+from graphferry.verification.judging.rounding import (
+    Call,
+    Liberties,
+    jittered,
+    noise_key,
+    radius,
+    shaken,
+    unit_of,
+    value_key,
+)
 
 # A value in the exact run, then in each noisy one. It stands alone if no noise has reached it.
 Runs = list[Any]
@@ -123,9 +134,13 @@ class Lanes:
         """Whether the op has a choice, even on exact inputs."""
         if self.is_quantiser(node):
             return self.liberties.has_fixed_point and node.outputs[0] in self.varying
+        if has_trait(node.op, Trait.RECURRENT):
+            return True
         return node.op in _SCORES and node.origin is not None and node.origin.op in _UNORDERED
 
     def _freed(self, node: Node, inputs: Sequence[Any], run: int) -> list[Any]:
+        if has_trait(node.op, Trait.RECURRENT):  # what its sums lose in rounding shows as if its operands had moved
+            return [jittered(x, self._seeds[node], run) for x in inputs]
         index = _SCORES.get(node.op, 0)
         x = inputs[index]
         if node.op in _SCORES:

@@ -22,6 +22,8 @@ from graphferry.verification.judging.bounds import Allowance, Spread, floor_used
 from graphferry.verification.judging.counterparts import Counterpart, Counterparts
 from graphferry.verification.judging.lanes import Lanes, Runs
 
+_TELLING = 4  # elements
+
 
 @dataclass(eq=False)
 class Step:
@@ -41,6 +43,13 @@ class Step:
     @property
     def is_paired(self) -> bool:
         return not self.nodes or (self.used is not None and self.used <= 1)
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether its counterpart has another name, and may agree by chance: it is tiny, or rounding has moved it far."""
+        if self.counterpart is None or self.expected is None or self.is_named_alike:
+            return False
+        return self.expected.size < _TELLING or floor_used(self.expected, self.counterpart.array) > 1
 
 
 def ancestry(steps: Iterable[Step], *, unpaired_only: bool = False) -> set[Step]:
@@ -65,9 +74,9 @@ class Shown(NamedTuple):
 
 
 class Replay:
-    def __init__(self, program: Lanes, shown: Shown, *, by_value: bool = True) -> None:
-        """Without `by_value`, only tensors of the same name are paired."""
-        self._program, self._shown, self._by_value = program, shown, by_value
+    def __init__(self, program: Lanes, shown: Shown, *, by_value: bool = True, is_wary: bool = False) -> None:
+        """Without `by_value`, only tensors of the same name are paired. If `is_wary`, others must be all but equal."""
+        self._program, self._shown, self._by_value, self._is_wary = program, shown, by_value, is_wary
         self.others = Counterparts(shown.target)
         self.bounds: dict[Value, Allowance] = {}
         self.steps: dict[Value, Step] = {}
@@ -163,7 +172,7 @@ class Replay:
             used = floor_used(step.expected, other.array, is_loose=is_loose)
             if used > 1 and lanes is not None:
                 bounds = bounds or _bounds(lanes)
-                if is_named_alike or not bounds.target.is_unsteady:
+                if is_named_alike or not (self._is_wary or bounds.target.is_unsteady):
                     used = float(bounds.used(step.expected, other.array).max(initial=0))
             if used <= 1 or is_named_alike:
                 step.counterpart, step.used, step.is_named_alike = other, used, is_named_alike
@@ -181,7 +190,7 @@ class Replay:
             return
         if named := self.others.named(step.tensor, like):
             yield named, True
-        if self._by_value:
+        if self._by_value and not (self._is_wary and like.size < _TELLING):
             yield from ((other, False) for other in self.others.similar(like))
 
 

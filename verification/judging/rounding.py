@@ -80,7 +80,9 @@ def radius(node: Node, call: Call, inputs: Sequence[Any], result: Any, liberties
         found = (_ALGORITHM * _FLOAT32_UNIT + coarse) * (size + size[np.isfinite(size)].sum() / size.size)
         if inputs and inputs[0] is not None and is_inexact(inputs[0].dtype):
             largest = np.abs(np.nan_to_num(working(inputs[0]), posinf=0, neginf=0)).max(initial=0)
-            found += _ARITHMETIC * _FLOAT32_UNIT * max(largest, has_trait(node.op, Trait.RECURRENT))
+            if has_trait(node.op, Trait.RECURRENT):  # a gate is off by roundings of 1, and the weights multiply that
+                largest = max(largest, 1, np.abs(working(inputs[2])).sum(-1).max(initial=0))
+            found += _ARITHMETIC * _FLOAT32_UNIT * largest
     return np.nan_to_num(found, nan=0, posinf=0).astype(size.dtype, copy=False)
 
 
@@ -161,6 +163,13 @@ def shaken(array: Array, reach: Array | float, key: Array, seed: int, run: int) 
     if dtypes.is_complex(array.dtype):
         shift = shift + 1j * noise(key, ~(seed * 64 + run // 2)) * reach
     return np.asarray(working(array) - shift if run % 2 else working(array) + shift).astype(array.dtype, copy=False)
+
+
+def jittered(array: Array | None, seed: int, run: int) -> Array | None:
+    """Moved by the roundings of a sum, if it holds floats."""
+    if array is None or not dtypes.is_float(array.dtype):
+        return array
+    return shaken(array, _SUM * _FLOAT32_UNIT * np.abs(working(array)), value_key(array), seed, run)
 
 
 def value_key(array: Array) -> Array:

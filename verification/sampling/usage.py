@@ -27,6 +27,7 @@ _SIZE_OPERANDS = {
     "ConstantOfShape": (0,),
     "Expand": (1,),
     "Loop": (0,),
+    "MelWeightMatrix": (0, 1, 2, 3, 4),
     "Pad": (1,),
     "Range": (0, 1, 2),
     "Reshape": (1,),
