@@ -29,6 +29,12 @@ def copy_of_sequence(b: Builder, node: Node) -> Replacement:
     return b.add_node("SequenceErase", longer, {}, [x.type])
 
 
+@SUBSTITUTES.rule("Tan")
+def tangent_in_double(b: Builder, node: Node) -> Replacement:
+    """In float32, a large angle would lose all its digits."""
+    return b.Sin(node.input(0)) / b.Cos(node.input(0)) if node.output.dtype == FLOAT64 else None
+
+
 @SUBSTITUTES.rule("Size")
 def size_from_shape(b: Builder, node: Node) -> Value:
     return b.ReduceProd(b.Shape(node.input(0)), keepdims=0)

@@ -22,7 +22,7 @@ def whole_range(draw, shape, dtype):
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
     *("IsNan", "IsInf", "IsFinite"),
     unranked=True,
-    narrows="Tan Asin Acos Atan Asinh",
+    narrows="Asin Acos Atan Asinh",
 )
 def test_float_function(draw):
     dtype = draw.choice((*FLOATS, "bfloat16"))

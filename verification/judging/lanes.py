@@ -33,6 +33,7 @@ Runs = list[Any]
 # Ops of sources that leave the order of equal scores open. All others take the first of equals.
 _UNORDERED = ("CombinedNonMaxSuppression", "CTCBeamSearchDecoder", "TFLite_Detection_PostProcess")
 _SCORES = {"CtcBeamSearch": 0, "NonMaxSuppression": 1, "TopK": 0}
+_SPARE_STEPS = 200
 _HALF_STEP = 0.75  # the noise is at least half of this, and at most all of it
 
 
@@ -60,6 +61,7 @@ class Lanes:
         self._seeds = {node: seed for seed, node in enumerate(self.graph.walk(), 1)}
         self._calls: dict[Node, Call] = {}
         self._inner_run: int | None = None  # the noisy run that a subgraph is in
+        self._inner_steps = 0  # nodes that have run in subgraphs. A noisy run counts up to 0
 
     @cached_property
     def varying(self) -> set[Value]:
@@ -92,13 +94,15 @@ class Lanes:
     def step(self, node: Node, inputs: Sequence[Runs], count: int) -> list[Runs]:
         """Each output of `node`, in the exact run and in `count` noisy ones."""
         given = [runs[0] for runs in inputs]
+        self._inner_steps = 0
         exact = self.exactly(node, given)
+        steps = self._inner_steps
         # What is computed from sizes and constants alone must fall on the right side of an edge.
         if not count or (node.outputs[0] not in self.varying and dataflow.decides(node)):
             return [[x] for x in exact]
         is_moved = bool(node.subgraphs) or self._is_free(node) or any(len(runs) > 1 for runs in inputs)
         moved = [
-            self._noisily(node, [runs[run + 1] if len(runs) > 1 else runs[0] for runs in inputs], run) or exact
+            self._noisily(node, [runs[run + 1] if len(runs) > 1 else runs[0] for runs in inputs], run, steps) or exact
             for run in range(count if is_moved else 0)
         ]
         outputs = []
@@ -118,9 +122,9 @@ class Lanes:
         liberties = self.liberties._replace(rounds_inputs=is_hybrid, narrow_unit=self._narrow.get(node.origin, 0))
         return radius(node, self.call(node), inputs, result, liberties)
 
-    def _noisily(self, node: Node, inputs: list[Any], run: int) -> list[Any] | None:
-        """None if the noise has made the inputs invalid."""
-        self._inner_run = run
+    def _noisily(self, node: Node, inputs: list[Any], run: int, steps: int) -> list[Any] | None:
+        """None if the noise has made the inputs invalid. `steps` is the number of inner nodes that ran without it."""
+        self._inner_run, self._inner_steps = run, -2 * steps - _SPARE_STEPS
         try:
             return self.exactly(node, self._freed(node, inputs, run) if self._is_free(node) else inputs)
         except OutOfTime:
@@ -134,12 +138,17 @@ class Lanes:
         """Whether the op has a choice, even on exact inputs."""
         if self.is_quantiser(node):
             return self.liberties.has_fixed_point and node.outputs[0] in self.varying
-        if has_trait(node.op, Trait.RECURRENT):
+        if self._moves_operands(node):
             return True
         return node.op in _SCORES and node.origin is not None and node.origin.op in _UNORDERED
 
+    def _moves_operands(self, node: Node) -> bool:
+        """Whether it rounds on the way in: the sums of a recurrence, or a float64 angle that becomes float32."""
+        is_narrowed = self.liberties.narrows_doubles and has_trait(node.op, Trait.ABSOLUTE_ERROR)
+        return is_narrowed or has_trait(node.op, Trait.RECURRENT)
+
     def _freed(self, node: Node, inputs: Sequence[Any], run: int) -> list[Any]:
-        if has_trait(node.op, Trait.RECURRENT):  # what its sums lose in rounding shows as if its operands had moved
+        if self._moves_operands(node):
             return [jittered(x, self._seeds[node], run) for x in inputs]
         index = _SCORES.get(node.op, 0)
         x = inputs[index]
@@ -153,7 +162,9 @@ class Lanes:
         return [*inputs[:index], shaken(x, reach, key, self._seeds[node], run), *inputs[index + 1 :]]
 
     def _shake_inner(self, node: Node, inputs: Sequence[Any], results: Any) -> None:
-        if (run := self._inner_run) is None or node.outputs[0] not in self.varying:
+        self._inner_steps += 1
+        # The noise stops in the end, or a loop that waits for convergence would never be done.
+        if (run := self._inner_run) is None or self._inner_steps > 0 or node.outputs[0] not in self.varying:
             return
         if self._is_free(node):
             results[:] = self.exactly(node, self._freed(node, inputs, run))
