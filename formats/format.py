@@ -67,6 +67,7 @@ class Deployment(NamedTuple):
     pattern: str | None = None  # of the names that it stands for, if they are several
     runner: str | None = None  # what runs the file in a verification, if not the format's reference runtime
     to_prove: str = ""  # what a user can do, if the verification ran in another runtime
+    fixes_batch: bool = False  # it needs fixed sizes and runs one sample at a time, so a dynamic batch becomes 1
 
     def answers_to(self, name: str) -> bool:
         return re.fullmatch(self.pattern or re.escape(self.name), name) is not None

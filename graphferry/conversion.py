@@ -11,7 +11,7 @@ from graphferry.detection import detect
 from graphferry.exporter.staging import Staging
 from graphferry.exporting import check_options, write
 from graphferry.format_table import FORMATS, find_deployment, format_of_target
-from graphferry.formats.format import Format, Source, Written
+from graphferry.formats.format import Deployment, Format, Source, Written
 from graphferry.formats.interpreter import find_python
 from graphferry.formats.options import Reading, Shapes, Writing
 from graphferry.importing import imported
@@ -96,7 +96,7 @@ def convert(
         staging = stack.enter_context(Staging(target, found.stored))
         step = _start_lossy_step(stack, lossy, format, writing, settings, verify) if lossy else None
         verifier = _start_verifier(stack, step.settings if step else settings, found, format) if verify else None
-        _, graph = _read(stack, found, reading, verifier)
+        _, graph = _read(stack, found, reading, verifier, settings.deployment)
         edits = edits.with_full_names(graph).fitted(graph, has_one_namespace=format.has_one_namespace)
         edited = edits.applied_to(graph)
         result = Report(_label(source), str(path), "unchecked", notes=list(graph.notes))
@@ -243,10 +243,16 @@ def _start_verifier(stack: ExitStack, settings: Settings, source: Source, target
     return stack.enter_context(Verifier(settings, source.format, target, FORMATS[source.format.excerpt_format]))
 
 
-def _read(stack: ExitStack, source: Source, reading: Reading, verifier: "Verifier | None") -> tuple[Source, Graph]:
+def _read(
+    stack: ExitStack,
+    source: Source,
+    reading: Reading,
+    verifier: "Verifier | None",
+    deployment: Deployment | None = None,
+) -> tuple[Source, Graph]:
     """Import the source, and have its framework start loading it."""
     stage("Reading")
-    readable, graph = stack.enter_context(imported(source, reading))
+    readable, graph = stack.enter_context(imported(source, reading, deployment))
     if verifier is not None and not (reading.keep_unknown and kept_ops(graph)):
         verifier.load_source(readable, graph, reading)
     return readable, graph

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from graphferry.detection import detect
-from graphferry.formats.format import Source
+from graphferry.formats.format import Deployment, Source
 from graphferry.formats.options import Reading, Shapes
 from graphferry.ir.collector import collector_paused
 from graphferry.ir.errors import Error, Unsupported
@@ -56,17 +56,31 @@ def opened(source: Source, reading: Reading) -> Iterator[Source]:
 
 
 @contextmanager
-def imported(source: Source, reading: Reading) -> Iterator[tuple[Source, Graph]]:
-    """`source` as `opened` gives it, and its graph."""
+def imported(source: Source, reading: Reading, deployment: Deployment | None = None) -> Iterator[tuple[Source, Graph]]:
+    """`source` as `opened` gives it, and its graph. That has a batch of 1 if `deployment` asks for that."""
     if reading.keep_unknown is not None:
         check_domain(reading.keep_unknown)
     inputs, outputs = ([names] if isinstance(names, str) else names for names in (reading.inputs, reading.outputs))
     with opened(source, reading) as readable:
         try:
             with collector_paused():
-                graph = readable.read(reading._replace(inputs=inputs, outputs=outputs))
+                reading = reading._replace(inputs=inputs, outputs=outputs)
+                graph = readable.read(reading)
+                if deployment and deployment.fixes_batch and (pinned := with_batch_of_one(reading, graph)):
+                    graph = readable.read(pinned)
+                    graph.notes.append(f"{deployment.name} needs fixed sizes, so the batch is 1. --shape sets another.")
         except MemoryError:
             raise Unsupported("reading it takes more memory than there is") from None
         graph.source = None if source.stored is None else str(source.stored)
         graph.notes[:0] = source.notes
         yield readable, graph
+
+
+def with_batch_of_one(reading: Reading, graph: Graph) -> Reading | None:
+    """None unless the first axis is all that is dynamic about the inputs of `graph`, which `reading` gave."""
+    shapes = {str(x.name): x.maybe_shape or () for x in graph.inputs if x.static_shape is None}
+    rests = {name: [n for n in shape[1:] if isinstance(n, int)] for name, shape in shapes.items()}
+    if not rests or any(not rest or len(rest) < len(shapes[name]) - 1 for name, rest in rests.items()):
+        return None
+    given = {name: shape for name, shape in (reading.shapes or {}).items() if not rests.keys() & {name, f"{name}:0"}}
+    return reading._replace(shapes=given | {name: [1, *rest] for name, rest in rests.items()})

@@ -12,7 +12,7 @@ from graphferry.format_table import WRITTEN, find_deployment
 from graphferry.formats.options import Reading, Writing
 from graphferry.formats.paths import files_in
 from graphferry.formats.summary import Ports
-from graphferry.importing import opened
+from graphferry.importing import opened, with_batch_of_one
 from graphferry.ir.errors import BadArgument, printable
 
 Facts = dict[str, Any]
@@ -25,6 +25,9 @@ def inspect_model(path: Path, reading: Reading, runtime: str | None = None, pyth
         summary = readable.format.summarize(readable, reading)
         reading = reading._replace(signature=reading.signature or summary.signature)
         search = BlockerSearch(readable, reading, summary.flow)
+        is_fixed = runtime is not None and find_deployment(runtime)[1].fixes_batch
+        if is_fixed and search.graph and (pinned := with_batch_of_one(reading, search.graph)):
+            search = BlockerSearch(readable, pinned, summary.flow)
         targets = search.by_target(formats, Writing(runtime=runtime))
     graph = search.graph
     ports = summary.declared if graph is None else Ports.of(graph)

@@ -29,7 +29,9 @@ class _LiteFormat(Format):
     deployments = (
         Deployment("litert"),
         Deployment(_GPU, runner=_GPU, to_prove="To check it there, use a GPU, or install Debian's package chromium."),
-        Deployment(_MICRO, runner=_MICRO, to_prove="To check it there: pip install --pre tflite-micro."),
+        Deployment(
+            _MICRO, runner=_MICRO, to_prove="To check it there: pip install --pre tflite-micro.", fixes_batch=True
+        ),
     )
 
     def recognise(self, file: OpenFile) -> Source | None:

@@ -87,6 +87,13 @@ def test_padding_may_not_reach_a_result(last_op, tmp_path):
         graphferry.export_graph(graph, tmp_path / "model.tflite", runtime="litert-gpu")
 
 
+def test_a_microcontroller_gets_a_batch_of_one(tmp_path):
+    source, target = saved(tmp_path, "(float[N, 2] x) => (y) { y = Relu (x) }"), tmp_path / "model.tflite"
+    report = graphferry.convert(source, target, runtime="litert-micro")
+    assert report.verified and any("the batch is 1" in note for note in report.notes)
+    assert graphferry.import_graph(target).inputs[0].shape == (1, 2)
+
+
 def test_every_size_must_be_fixed(tmp_path):
     source, target = saved(tmp_path, "(float[N, 2] x) => (y) { y = Relu (x) }"), tmp_path / "model.tflite"
     with pytest.raises(graphferry.Error, match=r"(?s)the input 'x' is float32\[N, 2\].*--shape"):

@@ -21,7 +21,7 @@ from graphferry.verification.coverage.outlines import bends, outline
 from graphferry.verification.coverage.regions import Cut, SharedPart, SharedParts
 from graphferry.verification.judging.bounds import floor_used
 from graphferry.verification.judging.counterparts import Counterpart
-from graphferry.verification.judging.lanes import Lanes
+from graphferry.verification.judging.lanes import Lanes, leaves_order_open
 from graphferry.verification.judging.replay import Replay, Shown
 from graphferry.verification.judging.rounding import working
 from graphferry.verification.judging.twins import is_varied
@@ -155,6 +155,9 @@ class Feeder:
         for value, content in self._known(region, contents).items():
             replay.know(value, content, content)
         replay.run([goal], _RUNS)
+        spread = replay.bounds[goal].source
+        if not is_float and any(map(leaves_order_open, region.nodes)) and (spread.is_unsteady or np.any(spread.reach)):
+            return False  # a few runs cannot show every order of equal scores
         with np.errstate(all="ignore"):
             return bool(replay.bounds[goal].used(expected, got).max(initial=0) > (_MARGIN if is_float else 1))
 

@@ -115,7 +115,8 @@ class Spread(NamedTuple):
             # In a few runs, the noise cancels at some elements by chance.
             reach = np.maximum(reach, _typical(_magnitudes(reach)))
         sizes = [x.size for x in (exact, *noisy)]
-        return cls(exact, _MARGIN * reach, range(min(sizes), max(sizes) + 1))
+        spare = max(sizes) - min(sizes)
+        return cls(exact, _MARGIN * reach, range(min(sizes) - spare, max(sizes) + spare + 1))
 
     @property
     def is_unsteady(self) -> bool:

@@ -42,6 +42,10 @@ def rounds_input(node: Node) -> bool:
     return bool(node.metadata and node.metadata.get("rounds_input"))
 
 
+def leaves_order_open(node: Node) -> bool:
+    return node.op in _SCORES and node.origin is not None and node.origin.op in _UNORDERED
+
+
 class Lanes:
     """A graph as ops with kernels. Weights are read when a node needs them."""
 
@@ -140,7 +144,7 @@ class Lanes:
             return self.liberties.has_fixed_point and node.outputs[0] in self.varying
         if self._moves_operands(node):
             return True
-        return node.op in _SCORES and node.origin is not None and node.origin.op in _UNORDERED
+        return leaves_order_open(node)
 
     def _moves_operands(self, node: Node) -> bool:
         """Whether it rounds on the way in: the sums of a recurrence, or a float64 angle that becomes float32."""

@@ -46,7 +46,7 @@ class Step:
 
     @property
     def is_guessed(self) -> bool:
-        """Whether its counterpart has another name, and may agree by chance: it is tiny, or rounding has moved it far."""
+        """Whether its counterpart has another name, and may agree by chance: it is tiny, or only roughly equal."""
         if self.counterpart is None or self.expected is None or self.is_named_alike:
             return False
         return self.expected.size < _TELLING or floor_used(self.expected, self.counterpart.array) > 1
