@@ -161,3 +161,10 @@ def test_product_of_rows_that_a_search_did_not_find(tmp_path):
     model = model_of(text)
     for keep in ([False] * 4, [True, False] * 2):
         assert_lite_agrees(model, feeds_for(model, 1) | {"keep": np.array(keep)}, tmp_path)
+
+
+def test_a_box_without_an_area_is_kept_once(tmp_path):
+    text = "(float[1, 4, 4] boxes, float[1, 1, 4] scores) => (y) { y = NonMaxSuppression (boxes, scores, most, iou) }"
+    boxes = np.float32([[[0, 0, 0, 1], [0, 0, 1, 1], [0, 0, 0, 1], [1, 1, 0, 0]]])
+    feeds = {"boxes": boxes, "scores": np.float32([[[0.9, 0.8, 0.7, 0.6]]])}
+    assert_lite_agrees(model_of(text, most=np.int64([4]), iou=np.float32([0.5])), feeds, tmp_path)

@@ -23,6 +23,8 @@ from graphferry.verification.judging.rounding import working
 from graphferry.verification.sampling.samples import Feeds
 from graphferry.verification.sampling.usage import table_key
 
+_FLOAT32 = np.finfo(np.float32)
+
 
 @dataclass
 class Path:
@@ -73,6 +75,9 @@ class Follower:
             and all(isinstance(x, np.ndarray) for x in (*inputs[:1], results[0]))
         ):
             path.is_fair = not inputs or not _is_undefined(node, inputs, results[0])
+            if self._program.liberties.narrows_doubles and results[0].dtype == FLOAT64:  # a note warns of that
+                sizes = np.abs(results[0][np.isfinite(results[0])])
+                path.is_fair &= not ((sizes > _FLOAT32.max) | ((sizes > 0) & (sizes < _FLOAT32.tiny))).any()
 
     def _looked_up(self, node: Node, inputs: Sequence[Any]) -> Array:
         if node.op == "LabelEncoder":
@@ -116,6 +121,8 @@ def _is_undefined(node: Node, inputs: Sequence[Array], result: Array) -> bool:
         if any(window.span > length + sum(window.pads(length)) for window, length in axes):
             return True
     is_arithmetic = node.op in ("Add", "Sub", "Mul", "Pow", "MatMul", "ReduceSum", "ReduceProd", "CumProd")
+    if node.op == "NonMaxSuppression" and node.origin and node.origin.op.startswith("NON_MAX_SUPPRESSION"):
+        return bool((first[..., :2] == first[..., 2:]).any())  # LiteRT picks a box without an area over and over
     if dtypes.is_float(first.dtype):
         floats = [working(x) for x in inputs if x is not None and dtypes.is_float(x.dtype)]
         if node.op == "Cast" and dtypes.is_integer(result.dtype):
@@ -134,7 +141,7 @@ def _is_undefined(node: Node, inputs: Sequence[Array], result: Array) -> bool:
         exact = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Pow": np.power}[node.op](
             *(x.astype(FLOAT64) for x in inputs)
         )
-        return bool((np.abs(exact) > dtypes.highest(result.dtype) + 1).any())
+        return not (np.abs(exact) < dtypes.highest(result.dtype) + 1).all()
     if node.op == "BitShift":
         return bool(((inputs[1] < 0) | (inputs[1] >= 8 * first.itemsize)).any())
     return False

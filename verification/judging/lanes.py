@@ -31,7 +31,13 @@ from graphferry.verification.judging.rounding import (
 Runs = list[Any]
 
 # Ops of sources that leave the order of equal scores open. All others take the first of equals.
-_UNORDERED = ("CombinedNonMaxSuppression", "CTCBeamSearchDecoder", "TFLite_Detection_PostProcess")
+_UNORDERED = (
+    "CombinedNonMaxSuppression",
+    "CTCBeamSearchDecoder",
+    "TFLite_Detection_PostProcess",
+    "NON_MAX_SUPPRESSION_V4",
+    "NON_MAX_SUPPRESSION_V5",
+)
 _SCORES = {"CtcBeamSearch": 0, "NonMaxSuppression": 1, "TopK": 0}
 _SPARE_STEPS = 200
 _HALF_STEP = 0.75  # the noise is at least half of this, and at most all of it

@@ -47,7 +47,8 @@ def radius(node: Node, call: Call, inputs: Sequence[Any], result: Any, liberties
     if not isinstance(result, np.ndarray) or not is_inexact(result.dtype) or not result.size or node.subgraphs:
         return None
     if has_trait(node.op, _EXACT) or not all(x is None or isinstance(x, np.ndarray) for x in inputs):
-        return None
+        is_narrowed = liberties.narrows_doubles and result.dtype == FLOAT64
+        return np.nan_to_num(2 * np.abs(result - result.astype(FLOAT32)), posinf=0) if is_narrowed else None
     size, own = np.abs(working(result)), unit_of(result.dtype)
     unit = _FLOAT32_UNIT if liberties.narrows_doubles else min(own, _FLOAT32_UNIT)
     # Kernels for a narrow float compute in float32, and round once more.

@@ -25,6 +25,7 @@ _OPS = {
     "ResizeNearestNeighbor": "RESIZE_NEAREST_NEIGHBOR",
     "SpaceToDepth": "SPACE_TO_DEPTH",
 }
+_FAR = -(2**23)  # float32 still holds the whole numbers around it
 _FLOAT = np.finfo(FLOAT32)
 
 
@@ -82,9 +83,17 @@ def _survivors(b: Builder, boxes: Value, scores: Value, limit: Value, overlap: V
     ranks = b.cast(b.Range(b.Size(order), 0, -1), FLOAT32)
     above = b.Max(b.BitCast(b.BitCast(overlap, to=INT32) + 1, to=FLOAT32), float(_FLOAT.tiny))
     types = [tensor_type(INT32, limit.ints() or [None]), tensor_type(INT32, [])]
-    inputs = [b.Gather(boxes, order), ranks, limit, b.Min(above, 1), b.constant(0.0)]
+    inputs = [_with_areas(b, b.Gather(boxes, order), ranks), ranks, limit, b.Min(above, 1), b.constant(0.0)]
     picked, count = builtins(b, "NON_MAX_SUPPRESSION_V4", inputs, types)
     return b.Gather(order, b.Abs(b.narrow(picked, 0, 0, count)))
+
+
+def _with_areas(b: Builder, boxes: Value, ranks: Value) -> Value:
+    """The kernel picks a box without an area over and over. Such a box overlaps none, and so does its stand-in."""
+    sides = b.narrow(boxes, 1, 2, 4) - b.narrow(boxes, 1, 0, 2)
+    area = b.Abs(b.narrow(sides, 1, 0, 1) * b.narrow(sides, 1, 1, 2))
+    apart = b.Unsqueeze(ranks, [1]) * np.float32([2, 0, 2, 0]) + np.float32([0, _FAR, 1, _FAR + 1])
+    return b.Where((area > 0) & (area < _FLOAT.max / 2), boxes, apart)
 
 
 def _of_float32(function: Any) -> Any:
