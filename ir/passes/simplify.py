@@ -126,6 +126,11 @@ def drop_neutral_operand(b: Builder, node: Node) -> Replacement:
     return None
 
 
+@SIMPLIFY.rule("Einsum")
+def drop_einsum_of_a_scalar(b: Builder, node: Node) -> Replacement:
+    return node.input(0) if len(node.inputs) == 1 and node.input(0).maybe_shape == () else None
+
+
 @SIMPLIFY.rule("Not", "Neg")
 def drop_double_negation(b: Builder, node: Node) -> Replacement:
     inner = node.input(0).produced_by(node.op)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphferry.executor.numpy_backend import call_of, with_kernels
 from graphferry.ir.deadline import OutOfTime
-from graphferry.ir.dtypes import Array
+from graphferry.ir.dtypes import FLOAT64, Array
 from graphferry.ir.errors import Error, ExecutionFailed
 from graphferry.ir.evaluation import FAULTS
 from graphferry.ir.graph import Graph, Node, Origin
@@ -20,6 +20,7 @@ from graphferry.verification.judging.rounding import (
     Call,
     Liberties,
     jittered,
+    narrowed,
     noise_key,
     radius,
     shaken,
@@ -148,18 +149,20 @@ class Lanes:
         """Whether the op has a choice, even on exact inputs."""
         if self.is_quantiser(node):
             return self.liberties.has_fixed_point and node.outputs[0] in self.varying
-        if self._moves_operands(node):
+        if has_trait(node.op, Trait.RECURRENT) or self._is_narrowed(node):
             return True
         return leaves_order_open(node)
 
-    def _moves_operands(self, node: Node) -> bool:
-        """Whether it rounds on the way in: the sums of a recurrence, or a float64 angle that becomes float32."""
-        is_narrowed = self.liberties.narrows_doubles and has_trait(node.op, Trait.ABSOLUTE_ERROR)
-        return is_narrowed or has_trait(node.op, Trait.RECURRENT)
+    def _is_narrowed(self, node: Node) -> bool:
+        """Whether it may be given float32 in the place of float64."""
+        doubles = (x for x in node.inputs if x is not None and dataflow.is_float_tensor(x) and x.dtype == FLOAT64)
+        return self.liberties.narrows_doubles and not node.subgraphs and any(doubles)
 
     def _freed(self, node: Node, inputs: Sequence[Any], run: int) -> list[Any]:
-        if self._moves_operands(node):
+        if has_trait(node.op, Trait.RECURRENT):  # what its sums lose in rounding shows as if its operands had moved
             return [jittered(x, self._seeds[node], run) for x in inputs]
+        if self._is_narrowed(node):
+            return [narrowed(x, 0, run) for x in inputs]  # with one seed, as equal numbers stay equal
         index = _SCORES.get(node.op, 0)
         x = inputs[index]
         if node.op in _SCORES:

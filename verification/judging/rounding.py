@@ -47,8 +47,7 @@ def radius(node: Node, call: Call, inputs: Sequence[Any], result: Any, liberties
     if not isinstance(result, np.ndarray) or not is_inexact(result.dtype) or not result.size or node.subgraphs:
         return None
     if has_trait(node.op, _EXACT) or not all(x is None or isinstance(x, np.ndarray) for x in inputs):
-        is_narrowed = liberties.narrows_doubles and result.dtype == FLOAT64
-        return np.nan_to_num(2 * np.abs(result - result.astype(FLOAT32)), posinf=0) if is_narrowed else None
+        return None
     size, own = np.abs(working(result)), unit_of(result.dtype)
     unit = _FLOAT32_UNIT if liberties.narrows_doubles else min(own, _FLOAT32_UNIT)
     # Kernels for a narrow float compute in float32, and round once more.
@@ -171,6 +170,15 @@ def jittered(array: Array | None, seed: int, run: int) -> Array | None:
     if array is None or not dtypes.is_float(array.dtype):
         return array
     return shaken(array, _SUM * _FLOAT32_UNIT * np.abs(working(array)), value_key(array), seed, run)
+
+
+def narrowed(array: Any, seed: int, run: int) -> Any:
+    """Moved at least as far as a cast to float32 moves it, if it is a tensor of float64."""
+    if not isinstance(array, np.ndarray) or array.dtype != FLOAT64:
+        return array
+    return shaken(
+        array, np.nan_to_num(2 * np.abs(array - array.astype(FLOAT32)), posinf=0), value_key(array), seed, run
+    )
 
 
 def value_key(array: Array) -> Array:
