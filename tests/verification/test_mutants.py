@@ -95,6 +95,44 @@ WRONG = {
         "(float[n, t] x) => (float[] y) { y = Slice(x, start, stop, axis) }",
         {"start": np.int64([0]), "stop": [np.int64([700]), np.int64([600])], "axis": np.int64([1])},
     ),
+    "a length past a constant, behind a maximum": (
+        "(float[n, t] x) => (float[] y) { s = Slice(x, start, stop, axis)  y = ReduceMax(s, axis) }",
+        {"start": np.int64([0]), "stop": [np.int64([10**9]), np.int64([3000])], "axis": np.int64([1])},
+    ),
+    "the side of a selection that no sample takes": (
+        rows(RARE + "a = MatMul(x, v)  y = Where(c, a, h)"),
+        {"w": W, "v": [2 * W, -W], "far": F(500)},
+    ),
+    "a row behind a one-hot": (
+        "(int64[n] i) => (float[] y) { o = OneHot(i, depth, values)  y = MatMul(o, e) }",
+        {"e": changed(TABLE[:2000], 1234), "depth": np.int64(2000), "values": F([0, 1])},
+    ),
+    "the row for unknown ids": (
+        "(int64[n] i) => (float[] y) { c = Less(i, size)  j = Where(c, i, other)  y = Gather(e, j) }",
+        {"e": TABLE, "size": np.int64(len(TABLE)), "other": [np.int64(1), np.int64(0)]},
+    ),
+    "a negative index": (
+        "(int64[n] i) => (float[] y) { j = [Identity(i)|Max(i, zero)]  y = Gather(e, j) }",
+        {"e": TABLE, "zero": np.int64(0)},
+    ),
+    "a far edge of a bucket": (rows("y = Less(x, edge)", "bool[] y"), {"edge": [F(3e7), F(4e7)]}),
+    "the way of a missing value through a tree": (
+        rows(
+            "y = "
+            + STUMP.replace("[2.0|4.0], 3.0]", "2.0, 3.0], nodes_missing_value_tracks_true = [0, 0, [0|1], 0, 0]")
+            + " (x)"
+        ),
+        {},
+    ),
+    "infinity that the source replaces": (rows("n = IsInf(x)  y = Where(n, fill, x)"), {"fill": [F(0), F(1)]}),
+    "the highest bit": (
+        "(uint32[n] x) => (uint32[] y) { y = BitwiseAnd(x, mask) }",
+        {"mask": [np.uint32(2**32 - 1), np.uint32(2**31 - 1)]},
+    ),
+    "a limit on the number of boxes": (
+        "(float[1, b, 4] x, float[1, 1, b] s) => (int64[] y) { y = NonMaxSuppression(x, s, most, iou) }",
+        {"most": [np.int64(400), np.int64(350)], "iou": F(0.5)},
+    ),
     "NaN that the source replaces": (
         rows("n = IsNaN(x)  y = Where(n, fill, x)"),
         {"fill": [F(0), F(1)]},

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphferry.formats.runtime import Rejected
 from graphferry.ir import dtypes
 from graphferry.ir.deadline import time_limit
 from graphferry.ir.dtypes import Array
@@ -113,10 +114,23 @@ class Feeder:
             try:
                 expected, got = self._in_runtimes(region, contents)
             except Error:
+                if self._is_rejected(region, contents):
+                    continue
                 return Trouble(region, None)
             if self._differ(region, contents, expected, got):
                 return Trouble(region, self._finding(region, contents, expected, got))
         return None
+
+    def _is_rejected(self, region: SharedPart, contents: Contents) -> bool:
+        """Whether the contents are for the source's own inputs, and it does not accept them."""
+        fed = {str(x.name): array for x, array in contents.items()}
+        if any(cut.step.nodes for cut in region.inputs):
+            return False
+        try:
+            self._models.source.run(self._feeds | fed, [str(x.name) for x in self._models.graph.outputs])
+        except Rejected:
+            return True
+        return False
 
     def _known(self, region: SharedPart, contents: Contents) -> dict[Value, Array]:
         return {x: array for x, array in self.regions.contents.items() if x.producer not in region.nodes} | contents

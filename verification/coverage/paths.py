@@ -131,6 +131,8 @@ def _is_undefined(node: Node, inputs: Sequence[Array], result: Array) -> bool:
             ).all()
         if has_trait(node.op, Trait.ORDERS) or node.op in ("Relu", "Sign", "NonMaxSuppression"):
             return any(np.isnan(x).any() for x in floats)
+        if node.op == "Exp" and result.dtype == np.float32:  # some kernels overflow a little early
+            return bool(((result > _FLOAT32.max / 2) & np.isfinite(result)).any())
         is_narrowed = node.op == "Cast" and dtypes.is_float(result.dtype)
         return (
             (is_arithmetic or is_narrowed)

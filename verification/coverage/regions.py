@@ -75,7 +75,12 @@ class SharedParts:
             # What is dequantised lies on a grid, which the target may rely on.
             is_on_grid = dataflow.is_float_tensor(value) and value in self._ours.requantised
             is_computed = value in self._ours.varying and not all(map(dataflow.copies, step.nodes))
-            is_telling = is_computed and not is_on_grid and step.expected.size > 3 and is_varied(step.expected)
+            is_telling = (
+                is_computed
+                and not is_on_grid
+                and (step.expected.size > 3 or step.is_named_alike)
+                and is_varied(step.expected)
+            )
             if is_port or (is_telling and doubtful.isdisjoint((value, other))):
                 self.cuts[value] = self.pairs[value]
             elif is_telling and later.isdisjoint((value, other)):

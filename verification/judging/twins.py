@@ -22,6 +22,7 @@ from graphferry.verification.judging.rounding import working
 
 _MARGIN = 10  # no output shows this difference, so it has to be plain
 _FAR = 20  # times the tolerance of a large model's inner tensors
+_KEEPING_SCALE = ("Clip", "Relu", "Where")  # they hide some elements, and pass the others on as they are
 _MASKED = 1e3  # -1e9 and -inf say the same
 
 
@@ -38,7 +39,7 @@ class Suspect(NamedTuple):
 
 
 def _hides(node: Node) -> bool:
-    return has_trait(node.op, Trait.SATURATES) or node.op in ("Clip", "Relu") or dataflow.decides(node)
+    return has_trait(node.op, Trait.SATURATES) or node.op in _KEEPING_SCALE or dataflow.decides(node)
 
 
 def _rearranges(node: Node) -> bool:
@@ -90,6 +91,8 @@ class Twins:
             theirs = self._twin(ours, steps) if any(is_open) else None
             if theirs is not None and len(theirs.inputs) == len(inputs):
                 for own, names, is_suspect in zip(inputs, theirs.inputs, is_open, strict=True):
+                    # What a selection drops may be anything, unless both models call it by one name.
+                    is_suspect = is_suspect and (ours.op != "Where" or own[0].is_named_alike)
                     if is_suspect and names and all(map(replay.others.is_free, names)):
                         yield Suspect(ours.op, own[0], names[0])
 
@@ -155,7 +158,7 @@ def is_guilty(suspect: Suspect, replay: Replay) -> bool:
     if op == "Softmax":  # it ignores a shift
         is_blind = any(_is_shifted(working(expected), working(other.array), axis) for axis in axes)
     else:  # a choice or a threshold may be taken on any scale
-        is_scale_free = not has_trait(op, Trait.SATURATES) and op not in ("Clip", "Relu")
+        is_scale_free = not has_trait(op, Trait.SATURATES) and op not in _KEEPING_SCALE
         is_blind = is_scale_free and (not axes or any(_keeps_order(ours, theirs, axis) for axis in axes))
     if not is_blind:
         step.counterpart, step.used = other, float(used.max())

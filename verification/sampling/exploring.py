@@ -21,12 +21,13 @@ from graphferry.verification.sampling.trials import Recipe
 from graphferry.verification.sampling.usage import Usage
 from graphferry.verification.sampling.variations import VARIATIONS, Variation, cycled, varied
 
-_LARGEST_SIZE = 8192
+_LARGEST_SIZE = 1 << 16
 _MOST_SIZES = 8
 _MOST_ALONE = 3  # inputs that are varied one by one, when the source rejects them together
-_MANY_BOXES = 300
+_MANY_BOXES, _BOXES_FOR_EACH_KEPT = 300, 3
 _SWEEPS = (16384, 4096, 1024, 256, 64, 16)
 _SWEEP_SECONDS, _MOST_SWEEPS = 0.2, 256
+_LARGEST_COUNTS = {"int8": 127, "uint8": 255, "bfloat16": 256, "float16": 2048}  # that each dtype holds exactly
 _SIZES = "other sizes"
 
 
@@ -50,6 +51,12 @@ def named_sizes(graph: Graph) -> set[int]:
                 found.update(size - 1 for size in table.shape)
         elif node.op == "Slice" and operands[0].static_shape is None:
             found.update(abs(bound) for x in operands[1:3] for bound in x.ints() or ())
+        elif node.op == "Resize" and operands[0].static_shape is None and (sizes := node.optional_input(3)):
+            found.update(size for size in sizes.sizes() or () if isinstance(size, int))
+        elif node.op == "Cast" and node.output.tensor is None and operands[0].dtype == dtypes.INT64:
+            found.add(_LARGEST_COUNTS.get(node.output.dtype.name, 0))
+        elif node.op == "NonMaxSuppression" and (limit := node.optional_input(2)) is not None:
+            found.update(_BOXES_FOR_EACH_KEPT * count for count in limit.ints() or ())
         elif has_trait(node.op, Trait.ELEMENTWISE | Trait.ORDERS) and _is_on_sizes(node, varying):
             small = [x.tensor.numpy() for x in operands if x.tensor is not None and x.tensor.size <= 8]
             found.update(int(x) for array in small if dtypes.is_integer(array.dtype) for x in array.flat)
@@ -72,7 +79,9 @@ class Explorer:
     def leads(self, sizes: Sequence[set[int]], keys: Mapping[Hashable, Array], *, forests: bool) -> Iterator[Lead]:
         """`sizes` are those that each graph names; `keys` are the entries of each table that still need a look."""
         ours, theirs = sizes
-        yield from (Lead(_SIZES, [feeds], True) for feeds in self._past(sorted(ours ^ theirs)))
+        # One more element may not move a maximum or a mean, so each is passed by far too.
+        past = [size for named in sorted(ours ^ theirs) for size in (named, 2 * named, 8 * named)]
+        yield from (Lead(_SIZES, [feeds], True) for feeds in self._past(past, 3 * _MOST_SIZES))
         yield from self._sweeps(keys)
         yield from self._leaves() if forests else ()
         kinds = [self._of_values(*kind, self._base) for kind in VARIATIONS.items()]
@@ -105,8 +114,8 @@ class Explorer:
             None, map(self._at, list({frozenset(plan.items()): plan for plan in plans}.values())[: 2 * _MOST_SIZES])
         )
 
-    def _past(self, named: Sequence[int]) -> Iterator[Feeds]:
-        chosen = [*named[: _MOST_SIZES // 2], *named[_MOST_SIZES // 2 :][-_MOST_SIZES // 2 :]]
+    def _past(self, named: Sequence[int], most: int = _MOST_SIZES) -> Iterator[Feeds]:
+        chosen = [*named[: most // 2], *named[most // 2 :][-most // 2 :]]
         plans = (
             self._with(name, size + 1)
             for size in chosen
@@ -134,7 +143,9 @@ class Explorer:
 
     def _limit(self, name: str) -> int | None:
         limits = [dims.evaluate(dim, self._recipe.sizes) for dim in self._usage[name].limits]
-        return min((limit for limit in limits if limit is not None), default=None)
+        limit = min((limit for limit in limits if limit is not None), default=None)
+        # A source that tests for an index past the end has a use for one.
+        return None if limit is not None and limit <= self._usage[name].highest_tested + 1 else limit
 
     def _roomy(self, name: str, count: int) -> Feeds:
         """A sample in which `name` has room for `count` elements, or as many as are cheap."""
@@ -153,7 +164,10 @@ class Explorer:
             sweeps = [x for x in tables if (x.dtype == dtypes.STRING) == (base.dtype == dtypes.STRING)]
             # A row may be reached through a key.
             words = [word for word in usage.words if isinstance(word, str) == (base.dtype == dtypes.STRING)]
-            sweeps += [np.array(words, object)] if tables and len(words) > _MOST_SIZES else []
+            is_wordy = len(words) > _MOST_SIZES if tables else bool(words) and base.dtype == dtypes.STRING
+            sweeps += [np.array(words, object)] if is_wordy else []
+            # So may a row of the layer after a one-hot.
+            sweeps += [np.arange(usage.depth)] if usage.depth > base.size else []
             for wanted in sweeps if not usage.is_size else ():
                 roomy = self._roomy(name, len(wanted))
                 parts = itertools.islice(cycled(self._rng, wanted, roomy[name].shape), _MOST_SWEEPS)

@@ -12,7 +12,10 @@ _Ranges = dict[int, tuple[float, float]]  # by feature, with both ends
 
 
 def leaf_rows(node: Node, width: int, rng: np.random.Generator) -> Array:
-    """`[leaves, width]`. A feature lies on an edge of what its path allows, which tells < from <=."""
+    """A row for each leaf, and one with a missing value for each split.
+
+    A feature lies on an edge of what its path allows, which tells < from <=.
+    """
     forest = forest_of(node.op, node.attrs)
     rows = []
     pending: list[tuple[int, _Ranges]] = [(root, {}) for root in forest.roots.tolist()]
@@ -26,6 +29,7 @@ def leaf_rows(node: Node, width: int, rng: np.random.Generator) -> Array:
             rows.append(ranges)
             continue
         feature = int(forest.features[at])
+        rows.append(ranges | {feature: (np.nan, np.nan)})
         low, high = ranges.get(feature, (-np.inf, np.inf))
         for child, options in zip(forest.children[at].tolist(), _sides(forest, at), strict=True):
             narrowed = [(max(low, a), min(high, b)) for a, b in options]
@@ -33,7 +37,7 @@ def leaf_rows(node: Node, width: int, rng: np.random.Generator) -> Array:
     table = rng.standard_normal((len(rows), width))
     for row, ranges in zip(table, rows, strict=True):
         for feature, ends in ranges.items():
-            finite = [end for end in ends if np.isfinite(end)]
+            finite = [end for end in ends if not np.isinf(end)]
             if feature < width and finite:
                 row[feature] = finite[int(row[feature] > 0) % len(finite)]
     return table

@@ -40,6 +40,7 @@ _SIZE_OPERANDS = {
 }
 _INDEXERS = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
 _ORDERINGS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_SELECTING = ("And", "If", "Not", "Or", "Where")
 _MOST_EDGES = 64  # of one node
 
 
@@ -75,6 +76,8 @@ class Usage:
     tables: list[Hashable] = field(default_factory=list)  # by `table_key`
     forests: list[tuple[Node, Route]] = field(default_factory=list)
     span: float = 0  # it is divided by that much, so it may well run from 0 to there
+    highest_tested: float = -np.inf  # of the numbers that the source itself compares it with
+    depth: int = 0  # of the one-hot that it goes into
     boxes: Node | None = None  # that takes it as boxes
     argument: tuple[Node, int] | None = None  # it is that operand of an op that takes few values there
     is_score: bool = False
@@ -83,7 +86,9 @@ class Usage:
     is_size: bool = False
     sets_sizes: bool = False  # however remotely: a large value may then take all memory
     handles_nan: bool = False
+    handles_infinity: bool = False
     tests_sign: bool = False
+    uses_bits: bool = False
 
     def joined(self, other: "Usage", *, is_other: bool = False) -> "Usage":
         """With what another graph does to the same tensor. That of the other model cannot make NaN valid."""
@@ -96,6 +101,7 @@ class Usage:
             tables=self.tables + other.tables,
             forests=self.forests + other.forests,
             span=self.span or other.span,
+            tests_sign=self.tests_sign or other.tests_sign,
             sets_sizes=self.sets_sizes or other.sets_sizes,
             handles_nan=self.handles_nan or (other.handles_nan and not is_other),
         )
@@ -131,6 +137,8 @@ class Usages:
                 for node in self._users.get(value, ()):
                     for index in (at for at, operand in enumerate(node.operands) if operand is value):
                         _observe(usage, node, index, route)
+                        if node.op == "Loop" and index == 0 and route.is_plain:  # its last turn is one less
+                            usage.edges += [edge + 1 for edge in self.of(node.subgraphs[0].inputs[0]).edges]
                     reached = [x for x in _carried(node, value, route) if x[0] not in seen]
                     seen.update(x for x, _ in reached)
                     pending += reached
@@ -240,13 +248,17 @@ def _observe(usage: Usage, node: Node, index: int, route: Route) -> None:
         route.is_plain and index in _SIZE_OPERANDS.get(node.op, ()) and node.op not in ("Resize", "RoiAlign")
     )
     usage.handles_nan |= node.op == "IsNaN"
+    usage.uses_bits |= node.op.startswith(("BitShift", "Bitwise"))
+    # Not where it only guards the formula of another op.
+    usage.handles_infinity |= node.op == "IsInf" and node.origin is not None and node.origin.op in ("IsInf", "IsFinite")
 
 
 def _observe_edges(usage: Usage, node: Node, index: int, route: Route) -> None:
     others: Sequence[Value | None] = [x for at, x in enumerate(node.operands) if at != index]
     edges: list[Array | None] = []
-    # Beyond this, a bound is a guard against overflow.
-    farthest = 1e6 if dataflow.is_float_tensor(node.operands[index]) else 1e15
+    # Beyond this, a bound is a guard against overflow. The edges of buckets are none, as they select nothing.
+    is_guard = node.op not in _ORDERINGS or any(user.op in _SELECTING for user in node.output.users)
+    farthest = 1e6 if is_guard and dataflow.is_float_tensor(node.operands[index]) else 1e15
     if node.op in (*_ORDERINGS, "Equal", "Max", "Min") or (node.op == "Clip" and index == 0):
         edges = list(map(_number, others))
     elif node.op in ("Relu", "Sign"):
@@ -257,7 +269,8 @@ def _observe_edges(usage: Usage, node: Node, index: int, route: Route) -> None:
         points = np.unique(route.inverse(edge))
         points = points[np.abs(points) < farthest][:: points.size // _MOST_EDGES + 1].tolist()
         (usage.levels if route.is_reduced else usage.edges).extend(points)
-        usage.tests_sign |= (node.op in _ORDERINGS and points == [0]) or points == [-1]
+        usage.highest_tested = max([usage.highest_tested, *points * (node.op != "Equal" and not route.is_reduced)])
+        usage.tests_sign |= (node.op != "Equal" and points == [0]) or points == [-1]
     if node.op == "Equal" and route.is_plain and (words := _constant(others[0])) is not None:
         usage.words += words.ravel().tolist()
     if node.op == "Cast":
@@ -276,6 +289,7 @@ def _observe_indexing(usage: Usage, node: Node, index: int, shift: int) -> None:
         limits = [shape[node.attrs["axis"]]] if "axis" in node.attrs else shape
     elif node.op == "OneHot" and index == 0:
         limits, usage.tests_sign = node.input(1).ints() or [], True
+        usage.depth = max(usage.depth, *(node.input(1).ints() or [0])) if not shift else usage.depth
     elif node.op == "RoiAlign" and index == 2 and shape:
         limits = shape[:1]
     elif shift:
@@ -286,6 +300,8 @@ def _observe_indexing(usage: Usage, node: Node, index: int, shift: int) -> None:
         usage.lengths.append(shape[node.attrs["time_axis"]])
     elif node.op == "LabelEncoder":
         usage.words += label_column(node.attrs, "keys").tolist()
+    elif node.op in ("StringNormalizer", "TfIdfVectorizer"):
+        usage.words += [*(node.attrs.get("stopwords") or ()), *(node.attrs.get("pool_strings") or ())]
     elif node.op in ("CategoryMapper", "OneHotEncoder"):
         usage.words += [key for name, keys in node.attrs.items() if name.startswith("cats_") for key in keys]
     usage.limits += [limit - max(shift, 0) for limit in limits]

@@ -78,6 +78,8 @@ def _levels(rng: Rng, x: Array, usage: Usage) -> Iterator[Array]:
         for level in np.unique(usage.levels).tolist():
             away = rng.uniform(0.01, 0.5, x.shape) * (abs(level) or 1) + dtypes.is_integer(x.dtype)
             yield from (level + away, level - away, np.full(x.shape, level))
+        for edge in [x for x in dict.fromkeys(usage.edges) if x][:2]:  # so that nothing passes a filter, or all
+            yield from (edge + sign * (rng.uniform(0.01, 0.5, x.shape) * abs(edge) + 1) for sign in (1, -1))
 
 
 def _zeros(rng: Rng, x: Array, usage: Usage) -> Iterator[Array]:
@@ -111,6 +113,8 @@ def _integers(rng: Rng, x: Array, usage: Usage) -> Iterator[Array]:
     yield from itertools.islice(cycled(rng, np.array([0, -1, 1, -7, 2]), x.shape), 3)
     yield (2 ** rng.uniform(7, 20, x.shape)).astype(int)
     yield (2 ** rng.uniform(0, 20, x.shape)).astype(int) * signs
+    if usage.uses_bits:
+        yield np.frombuffer(rng.bytes(x.nbytes), x.dtype).reshape(x.shape)
     if x.dtype.itemsize == 8:
         yield (2 ** rng.uniform(24, 40, x.shape)).astype(int) | 1
 
@@ -130,6 +134,8 @@ def _flags(rng: Rng, x: Array, usage: Usage) -> Iterator[Array]:
 def _missing(rng: Rng, x: Array, usage: Usage) -> Iterator[Array]:
     if usage.handles_nan and dtypes.is_float(x.dtype) and x.size:
         yield np.where((rng.random(x.shape) < 0.3) | (x == x.max()), np.nan, x)
+    if usage.handles_infinity and dtypes.is_float(x.dtype):
+        yield np.where(rng.random(x.shape) < 0.3, np.copysign(np.inf, x), x)
 
 
 def _offset(rng: Rng, x: Array, usage: Usage) -> Iterator[Array]:
@@ -170,7 +176,7 @@ VARIATIONS: dict[str, Variation] = {
     "other flags": _flags,
     "zeros and padding": _zeros,
     "other counts": _counts,
-    "NaN": _missing,
+    "NaN or infinity": _missing,
     "overlapping boxes": _detections,
     "other texts": _texts,
     "values around 0.01": _scaled(1e-2),

@@ -92,7 +92,7 @@ def _with_areas(b: Builder, boxes: Value, ranks: Value) -> Value:
     """The kernel picks a box without an area over and over. Such a box overlaps none, and so does its stand-in."""
     sides = b.narrow(boxes, 1, 2, 4) - b.narrow(boxes, 1, 0, 2)
     area = b.Abs(b.narrow(sides, 1, 0, 1) * b.narrow(sides, 1, 1, 2))
-    apart = b.Unsqueeze(ranks, [1]) * np.float32([2, 0, 2, 0]) + np.float32([0, _FAR, 1, _FAR + 1])
+    apart = b.Unsqueeze(ranks, [1]) * np.array([2, 0, 2, 0], FLOAT32) + np.array([0, _FAR, 1, _FAR + 1], FLOAT32)
     return b.Where((area > 0) & (area < _FLOAT.max / 2), boxes, apart)
 
 
