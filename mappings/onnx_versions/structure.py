@@ -88,3 +88,12 @@ def batched_scan(
 def sequence_map(b: Builder, *inputs: Value, body: Subgraph) -> list[Value]:
     traced = body.body(b, [x.type.element() if isinstance(x.type, SequenceType) else x.type for x in inputs])
     return b.many("SequenceMap", *inputs, body=traced, outputs=len(traced.graph.outputs))
+
+
+@upgrade("SequenceAt")
+def item_at(b: Builder, sequence: Value, position: Value) -> Value:
+    """graphferry passes an input of unknown rank through a sequence, which would hide what becomes of it."""
+    made, at = sequence.produced_by("SequenceConstruct"), position.ints() if position.maybe_shape == () else None
+    if made is not None and at and -len(made.inputs) <= at[0] < len(made.inputs):
+        return made.input(at[0] % len(made.inputs))
+    return b.SequenceAt(sequence, position)

@@ -88,3 +88,9 @@ def test_noise_is_turned_off_where_an_input_allows_it(tmp_path):
     text = """(float[n, 9] x, float[1] temperature) => (float[n, 9] y) {
         noise = RandomNormalLike(x)  scaled = Mul(noise, temperature)  y = Add(x, scaled) }"""
     assert graphferry.convert(saved(tmp_path / "a.onnx", text), tmp_path / "b.onnx").verified
+
+
+def test_samples_are_found_for_a_written_file_whose_ranks_are_unknown(tmp_path):
+    text = "(float[] x, float[] rate) => (float[] y) { r = Reshape(x, shape)  y = Mul(r, rate) }"
+    graphferry.convert(model_of(text, shape=np.int64([-1, 7, 7])), tmp_path / "m.onnx", verify=False)
+    assert graphferry.verify(tmp_path / "m.onnx", tmp_path / "m.onnx").verified

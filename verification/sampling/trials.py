@@ -21,7 +21,7 @@ _BATCHES_BY_ROUND = ((3, 2, 1), (1, 2))
 _FEW_BATCHES_BY_ROUND = ((1, 2), (2, 1))
 _DEAR = 0.1  # seconds for one run
 _MOST_SIZES_TRIED = 24
-_MOST_WASTED = 10  # estimated seconds of rejected samples, after which only cheap ones are tried
+_MOST_WASTED, _CHEAP = 2, 0.01  # estimated seconds: after that much on rejected sizes, only cheap ones are tried
 _MOST_KNOBS = 4  # numbers that may scale the noise, such as a temperature
 _REPEATS = 3  # runs in which a random output must show itself
 
@@ -77,7 +77,7 @@ class TrialFinder:
             ordered = [plan[1:] for plan in sorted(plans, key=lambda plan: plan[:2])]
             for place, chooser, sampler, sizes in [*ordered, *([(0, *variants[0], earlier)] if trials else [])]:
                 cost = costs[chooser].of(sizes)
-                if (wasted > _MOST_WASTED and cost > _DEAR and sizes is not earlier) or not chooser.is_affordable(
+                if (wasted > _MOST_WASTED and cost > _CHEAP and sizes is not earlier) or not chooser.is_affordable(
                     sizes
                 ):
                     continue
