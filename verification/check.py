@@ -15,9 +15,10 @@ from graphferry.verification.coverage.paths import Path
 from graphferry.verification.examiner import Examination, Examiner
 from graphferry.verification.judging.bounds import are_alike
 from graphferry.verification.judging.comparison import Difference, Tolerance, compare, is_inexact
-from graphferry.verification.judging.judgement import Judgement, failed, random_difference, summed_up
+from graphferry.verification.judging.judgement import Judgement, failed, random_difference, summed_up, why_weak
 from graphferry.verification.judging.replay import Replay
 from graphferry.verification.judging.rounding import working
+from graphferry.verification.judging.twins import is_plainly_apart
 from graphferry.verification.locating.divergence import Finding, Search
 from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.names import without_calls
@@ -71,7 +72,21 @@ class Check:
             self._record(self._hidden.faults, self._hidden.finding)
         if not self._has_failed:
             self._feed()
+        if not self._has_failed:
+            self._doubt_hidden()
         return self._failure or summed_up(self._ports, self.trials, self._differences)
+
+    def _doubt_hidden(self) -> None:
+        """Outputs that never vary cannot vouch for a tensor before them that the two models compute differently."""
+        if self._first is None or self._ledger is None:
+            return
+        replay = self._first[0]
+        answers = {x.name: [trial.expected[x.name] for trial in self.trials] for x in self._ports}
+        idle = {name for name, each in answers.items() if why_weak(name, each)}
+        for step in replay.steps.values() if idle else ():
+            if step.is_named_alike and is_plainly_apart(step) and idle.issuperset(replay.outputs_of(step)):
+                self._ledger.doubt_hidden(step)
+                return
 
     def coverage(self) -> Coverage | None:
         """None after a fault, at which the check stops."""

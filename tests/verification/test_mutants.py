@@ -217,6 +217,12 @@ def test_what_nothing_reaches_is_named_and_strict_refuses_it(tmp_path):
     assert re.match(r"A branch of 'r' \(If\) was never taken. Give --data", report["coverage"]["gaps"][0])
 
 
+def test_outputs_that_never_vary_vouch_for_nothing(tmp_path):
+    text = rows("h = MatMul(x, w)  s = Sin(h)  t = Mul(s, zero)  y = Sub(t, t)")
+    report = graphferry.verify(*written(tmp_path, text, {"w": [W, 2 * W], "zero": F(0)}), data={"x": W})
+    assert report.verdict in ("inconclusive", "differs"), str(report)
+
+
 def test_strict_leaves_no_target_without_a_proof(tmp_path):
     source, _ = written(tmp_path, rows("y = RandomUniformLike(x)"), {})
     with pytest.raises(graphferry.Mismatch, match="inconclusive"):

@@ -17,7 +17,7 @@ from graphferry.verification.coverage.paths import Follower, Path
 from graphferry.verification.coverage.regions import SharedPart
 from graphferry.verification.coverage.tables import TableUse, compared, lookups
 from graphferry.verification.judging.counterparts import Counterpart
-from graphferry.verification.judging.replay import Replay
+from graphferry.verification.judging.replay import Replay, Step
 from graphferry.verification.locating.divergence import Finding, Search
 from graphferry.verification.model_pair import ModelPair
 from graphferry.verification.reporting.names import ShortNames
@@ -83,7 +83,13 @@ class Ledger:
         return next((trouble.finding for trouble in parts if trouble and trouble.finding), None)
 
     def doubt(self, region: SharedPart) -> None:
-        self._doubts.append(f"{region.result.step.origin} seems to differ on values that no sample gave it")
+        self._doubts.append(
+            f"{region.result.step.origin} seems to differ on values that no sample gave it."
+            " Give --data that varies what it is given."
+        )
+
+    def doubt_hidden(self, step: Step) -> None:
+        self._doubts.append(f"{step.origin} differs, but no sample let that show. Give --data that varies the outputs.")
 
     def _close_branch(self, branch: Branch, feeder: Feeder, replay: Replay, feeds: Feeds) -> Finding | None:
         theirs = self._models.target_program
@@ -169,7 +175,7 @@ class Ledger:
                 )
         for node in self.open_forests:
             yield f"not every leaf of {node} was reached. Give --data {self._for(node.inputs[0])}that reaches each."
-        yield from (f"{doubt}. Give --data that varies what it is given." for doubt in self._doubts)
+        yield from self._doubts
 
     def _for(self, value: Value | None) -> str:
         reads = {x for node in dataflow.upstream(filter(None, [value]), ()) for x in node.inputs} | {value}

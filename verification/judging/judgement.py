@@ -62,8 +62,8 @@ def summed_up(ports: Sequence[Port], trials: Sequence[Trial], differences: dict[
     for port in ports:
         fault = next((x.fault for x in differences[port.name] if x.fault), None)
         answers = [trial.expected[port.name] for trial in trials if port.name not in trial.random]
-        void = _why_void(port.name, answers)
-        weak = None if void or port.is_constant else _why_weak(port.name, answers)
+        void = _why_void(port.name, answers, len(trials))
+        weak = None if void or port.is_constant else why_weak(port.name, answers)
         error = None if void and not fault else max((x.error for x in differences[port.name]), default=0.0)
         outputs.append(OutputCheck(port.name, port.type, error, fault))
         notes += [note] if not fault and (note := void or weak) else []
@@ -84,16 +84,25 @@ def _numbers(answers: Sequence[Any]) -> Any:
     return np.concatenate([widened(answer.ravel()[: 1 << 20]) for answer in answers])
 
 
-def _why_void(name: str, answers: Sequence[Any]) -> str | None:
+def _why_void(name: str, answers: Sequence[Any], samples: int) -> str | None:
+    """`answers` are those of the `samples` in which the output was not random."""
     if not answers:
         return f"{name!r} is random, so only its dtype and shape were compared."
     numbers = _numbers(answers)
     if numbers is not None and numbers.size and np.isnan(numbers).all():
         return f"{name!r} is NaN throughout in the source, which proves nothing. {_ASK_FOR_DATA}"
+    # A rare sample that escapes may do so only because it turns the model off, as a dropout of everything does.
+    telling = [x for x in answers if numbers is None or not x.size or not np.isnan(widened(x)).all()]
+    if (
+        numbers is not None
+        and 2 * len(telling) < samples
+        and len({np.unique(widened(x)).tobytes() for x in telling}) < 3
+    ):
+        return f"{name!r} is NaN or random in nearly every sample, which proves nothing. {_ASK_FOR_DATA}"
     return None
 
 
-def _why_weak(name: str, answers: Sequence[Any]) -> str | None:
+def why_weak(name: str, answers: Sequence[Any]) -> str | None:
     numbers = _numbers(answers)
     if numbers is None:
         return None

@@ -140,6 +140,15 @@ def is_far(suspect: Suspect, replay: Replay) -> bool:
     return are_alike(expected, other) and floor_used(expected, other, is_loose=True) > _FAR
 
 
+def is_plainly_apart(step: Step) -> bool:
+    """The same for a tensor and its counterpart, where both are finite floats."""
+    if step.expected is None or step.counterpart is None or step.is_paired or step.outputs:
+        return False
+    pair = step.expected, step.counterpart.array
+    is_finite = are_alike(*pair) and pair[0].dtype.kind == "f" and all(np.isfinite(x).all() for x in pair)
+    return is_finite and floor_used(*pair, is_loose=True) > _FAR
+
+
 def is_guilty(suspect: Suspect, replay: Replay) -> bool:
     """If so, its step is given the counterpart that it differs from."""
     op, step, name = suspect

@@ -212,7 +212,8 @@ def with_ranks(graph: Graph) -> list[Graph]:
     """`graph` itself; or, if an input's rank is unknown, a copy for each rank that its ops can take."""
     unranked = [x for x in graph.inputs if isinstance(x.type, TensorType) and x.maybe_shape is None]
     # Beside real data, an input that only enters elementwise ops is a rate or a scale.
-    scalars = [x for x in unranked if all(has_trait(user.op, Trait.ELEMENTWISE) for user in x.users)]
+    nodes = set(graph.nodes) if unranked else set()
+    scalars = [x for x in unranked if all(has_trait(y.op, Trait.ELEMENTWISE) for y in x.users if y in nodes)]
     scalars = scalars if len(scalars) < len(unranked) else []
     copies = [
         _retyped(
