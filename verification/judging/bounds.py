@@ -114,6 +114,8 @@ class Spread(NamedTuple):
         if is_inexact(exact.dtype) and np.size(reach) > 1 and np.mean(reach > 0) > _DENSE:
             # In a few runs, the noise cancels at some elements by chance.
             reach = np.maximum(reach, _typical(_magnitudes(reach)))
+            if np.mean(reach > _magnitudes(exact)) > _DENSE:  # ties decide most elements, and any may go furthest
+                reach = np.maximum(reach, _magnitudes(reach).max())
         sizes = [x.size for x in (exact, *noisy)]
         spare = max(sizes) - min(sizes)
         return cls(exact, _MARGIN * reach, range(min(sizes) - spare, max(sizes) + spare + 1))

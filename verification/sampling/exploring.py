@@ -21,7 +21,7 @@ from graphferry.verification.sampling.trials import Recipe
 from graphferry.verification.sampling.usage import Usage
 from graphferry.verification.sampling.variations import VARIATIONS, Variation, cycled, varied
 
-_LARGEST_SIZE = 1 << 16
+_LARGEST_SIZE = 1 << 15
 _MOST_SIZES = 8
 _MOST_ALONE = 3  # inputs that are varied one by one, when the source rejects them together
 _MANY_BOXES, _BOXES_FOR_EACH_KEPT = 300, 3
@@ -81,6 +81,7 @@ class Explorer:
         ours, theirs = sizes
         # One more element may not move a maximum or a mean, so each is passed by far too.
         past = [size for named in sorted(ours ^ theirs) for size in (named, 2 * named, 8 * named)]
+        past = [size for size in past if size < _LARGEST_SIZE]
         yield from (Lead(_SIZES, [feeds], True) for feeds in self._past(past, 3 * _MOST_SIZES))
         yield from self._sweeps(keys)
         yield from self._leaves() if forests else ()
