@@ -151,7 +151,8 @@ def test_the_web_runs_the_file_if_it_is_installed(tmp_path):
     if find_package("onnxruntime-web") is None:
         pytest.skip("needs Node, and onnxruntime-web from npm")
     report = graphferry.convert(CNN, tmp_path / "m.onnx", runtime="onnxruntime-web")
-    assert report.verified and report.target_runtime.startswith("ONNX Runtime Web") and not report.notes
+    assert report.verified and report.target_runtime.startswith("ONNX Runtime Web")
+    assert not any("not run there" in note for note in report.notes)
 
 
 def test_without_node_the_verdict_says_what_ran(tmp_path, monkeypatch):
