@@ -100,6 +100,7 @@ def convert(
         edits = edits.with_full_names(graph).fitted(graph, has_one_namespace=format.has_one_namespace)
         edited = edits.applied_to(graph)
         result = Report(_label(source), str(path), "unchecked", notes=list(graph.notes))
+        staged: TargetFile | None = None
         if step is not None:
             step.read_samples(graph, edits)
         if step is None or step.is_measured:  # a model in lower precision is measured against this one
@@ -109,8 +110,8 @@ def convert(
             staged = TargetFile(detect(place), str(path), edits, written)
             result = _checked(result, graph, reading, staged, verifier, settings)
         if step is not None:
-            staged, result = step.lower(edited, staged if step.is_measured else None, staging.path, result)
-        assert staged.written is not None
+            staged, result = step.lower(edited, staged, staging.path, result)
+        assert staged is not None and staged.written is not None
         result = replace(result, opset=staged.written.opset, notes=[*result.notes, *staged.written.remarks])
         if page is not None:
             page.compose(result, graph, staged, None if verifier is None else verifier.evidence)
