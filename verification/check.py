@@ -128,10 +128,8 @@ class Check:
         }
         found = Examination({})
         if lead is None or self._examiner.apart(trial, got):
-            looks_inside = (
-                self._first is None or self._examiner.spent < self._seconds or self._examiner.apart(trial, got)
-            )
-            if looks_inside:
+            cost = 4 * self._models.costs.of(self._models.costs.sizes_of(trial.feeds))  # two runs that show tensors
+            if self._first is None or self._examiner.spent + cost < self._seconds or self._examiner.apart(trial, got):
                 found = self._examiner.examine(trial, got, is_thorough=self._settings.traces and self._first is None)
             if found.faults and not self._is_fair(trial, lead) and (lead is not None or not trial.flaws):
                 return
