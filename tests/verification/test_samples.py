@@ -94,3 +94,8 @@ def test_samples_are_found_for_a_written_file_whose_ranks_are_unknown(tmp_path):
     text = "(float[] x, float[] rate) => (float[] y) { r = Reshape(x, shape)  y = Mul(r, rate) }"
     graphferry.convert(model_of(text, shape=np.int64([-1, 7, 7])), tmp_path / "m.onnx", verify=False)
     assert graphferry.verify(tmp_path / "m.onnx", tmp_path / "m.onnx").verified
+
+
+def test_a_rate_of_unknown_rank_beside_ranked_data_is_a_scalar():
+    samples = feeds_for("(float[n, 4] x, float[] rate) => (float[n, 4] y) { y = Div(x, rate) }")
+    assert {feeds["rate"].shape for feeds in samples} == {()}

@@ -214,12 +214,15 @@ def with_ranks(graph: Graph) -> list[Graph]:
     # Beside real data, an input that only enters elementwise ops is a rate or a scale.
     nodes = set(graph.nodes) if unranked else set()
     scalars = [x for x in unranked if all(has_trait(y.op, Trait.ELEMENTWISE) for y in x.users if y in nodes)]
-    scalars = scalars if len(scalars) < len(unranked) else []
+    ranks = list(_LIKELY_RANKS) if unranked else []
+    if len(scalars) == len(unranked):
+        ranks.sort(key=lambda rank: rank > 0 or len(unranked) == len(graph.inputs))  # beside ranked data, 0 is first
+        scalars = []
     copies = [
         _retyped(
             graph, [x.typed([None] * rank * (x not in scalars)) if x in unranked else x.type for x in graph.inputs]
         )
-        for rank in (_LIKELY_RANKS if unranked else ())
+        for rank in ranks
     ]
     return [copy for copy in copies if copy is not None] or [graph]
 
