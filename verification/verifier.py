@@ -23,7 +23,7 @@ from graphferry.verification.reporting.report import Report, TensorError
 from graphferry.verification.running.binding import BoundTarget
 from graphferry.verification.running.calls import successive_calls
 from graphferry.verification.running.loading import SourceSide, TargetSide, runtime_for, target_runtime_for
-from graphferry.verification.running.ports import interface_of
+from graphferry.verification.running.ports import Port, interface_of
 from graphferry.verification.running.process import RuntimeLost, RuntimeProcess
 from graphferry.verification.running.runners import Runner
 from graphferry.verification.sampling.data import read_samples
@@ -70,12 +70,12 @@ class Verifier:
         self._source_side.load(source, graph, reading)
 
     def check(self, source_label: str, target: TargetFile) -> Report:
-        wanted = self._reading.signature
+        interface, wanted = interface_of(self._graph), self._reading.signature
         if wanted and any(wanted in names for names in target.model.format.signatures(target.model).values()):
             target = replace(target, signature=wanted)
-        bound = self._target_side.open(target, interface_of(self._graph))
+        bound = self._target_side.open(target, interface)
         self.evidence = Evidence(target_names=Ports(*(dict.fromkeys(names, "") for names in bound.own_names)))
-        compare, side = partial(self._compare, source_label, target, bound), self._source_side
+        compare, side = partial(self._compare, source_label, target, bound, interface.outputs), self._source_side
         source, report = side.runner(may_fall_back=True), None
         if not side.is_on_fallback:
             report = compare(source)
@@ -89,7 +89,9 @@ class Verifier:
                 return second
         return report if report is not None else compare(side.executor())
 
-    def _compare(self, source_label: str, target: TargetFile, bound: BoundTarget, source: Runner) -> Report:
+    def _compare(
+        self, source_label: str, target: TargetFile, bound: BoundTarget, ports: list[Port], source: Runner
+    ) -> Report:
         finder = TrialFinder(self._graph, source)
         trials = self._source_side.trials(source, self._samples, finder)
         notes = [*self._target_side.notes, *self._source_side.notes]
@@ -98,7 +100,7 @@ class Verifier:
         with contextlib.suppress(Rejected):
             trials += map(finder.run, successive_calls(self._graph, source, trials[0].feeds))
         models = ModelPair(self._graph, self._source.format, source, target, bound)
-        check = Check(models, interface_of(self._graph).outputs, finder, self._settings)
+        check = Check(models, ports, finder, self._settings)
         try:
             with np.errstate(all="ignore"):
                 judgement = check.run(trials)

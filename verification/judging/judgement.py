@@ -89,15 +89,13 @@ def _why_void(name: str, answers: Sequence[Any], samples: int) -> str | None:
     if not answers:
         return f"{name!r} is random, so only its dtype and shape were compared."
     numbers = _numbers(answers)
-    if numbers is not None and numbers.size and np.isnan(numbers).all():
+    if numbers is None:
+        return None
+    if numbers.size and np.isnan(numbers).all():
         return f"{name!r} is NaN throughout in the source, which proves nothing. {_ASK_FOR_DATA}"
     # A rare sample that escapes may do so only because it turns the model off, as a dropout of everything does.
-    telling = [x for x in answers if numbers is None or not x.size or not np.isnan(widened(x)).all()]
-    if (
-        numbers is not None
-        and 2 * len(telling) < samples
-        and len({np.unique(widened(x)).tobytes() for x in telling}) < 3
-    ):
+    telling = [x for x in answers if not x.size or not np.isnan(widened(x)).all()]
+    if 2 * len(telling) < samples and len({np.unique(widened(x)).tobytes() for x in telling}) < 3:
         return f"{name!r} is NaN or random in nearly every sample, which proves nothing. {_ASK_FOR_DATA}"
     return None
 

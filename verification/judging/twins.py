@@ -136,17 +136,19 @@ def is_far(suspect: Suspect, replay: Replay) -> bool:
     expected = suspect.step.expected
     if expected is None:
         return False
-    other = replay.others.nearest(suspect.twin, expected).array
+    return _are_far(expected, replay.others.nearest(suspect.twin, expected).array)
+
+
+def _are_far(expected: Array, other: Array) -> bool:
     return are_alike(expected, other) and floor_used(expected, other, is_loose=True) > _FAR
 
 
 def is_plainly_apart(step: Step) -> bool:
-    """The same for a tensor and its counterpart, where both are finite floats."""
+    """Whether a tensor is that far from its counterpart, and both are finite floats."""
     if step.expected is None or step.counterpart is None or step.is_paired or step.outputs:
         return False
     pair = step.expected, step.counterpart.array
-    is_finite = are_alike(*pair) and pair[0].dtype.kind == "f" and all(np.isfinite(x).all() for x in pair)
-    return is_finite and floor_used(*pair, is_loose=True) > _FAR
+    return all(x.dtype.kind == "f" and np.isfinite(x).all() for x in pair) and _are_far(*pair)
 
 
 def is_guilty(suspect: Suspect, replay: Replay) -> bool:

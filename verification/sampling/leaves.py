@@ -37,9 +37,9 @@ def leaf_rows(node: Node, width: int, rng: np.random.Generator) -> Array:
     table = rng.standard_normal((len(rows), width))
     for row, ranges in zip(table, rows, strict=True):
         for feature, ends in ranges.items():
-            finite = [end for end in ends if not np.isinf(end)]
-            if feature < width and finite:
-                row[feature] = finite[int(row[feature] > 0) % len(finite)]
+            bounds = [end for end in ends if not np.isinf(end)]
+            if feature < width and bounds:
+                row[feature] = bounds[int(row[feature] > 0) % len(bounds)]
     return table
 
 
