@@ -130,6 +130,6 @@ class Loader(NamedTuple):
     arrange: Callable[[Feeds, Sequence[str], list[Any]], list[Any]] | None = None  # orders results that have no order
     environment: Mapping[str, str] = {}  # that the process must start with
     retry: Callable[[str], Loader | None] | None = None  # given why the runtime failed, what to try in a new process
-    fault: str | None = None  # why the runtime would compute this source wrongly
+    fault: str | None = None  # how the runtime departs from the standard in this source
     fallback: Loader | None = None  # a less proven runtime, for a source that this one cannot run
     encode: Callable[[Feeds], Feeds] | None = None  # turns the imported graph's feeds into the model's own

@@ -99,10 +99,16 @@ class Onnx(Format):
         from graphferry.executor.node import find_package
         from graphferry.executor.openvino_session import OpenVinoSession
         from graphferry.executor.web_session import WebSession
-        from graphferry.formats.runtime import Probe
+        from graphferry.formats.runtime import Probe, Rejected
+        from graphferry.importer.onnx.channel_blocks import local_block_size
         from graphferry.verification.running.onnx_probe import cut_loader, onnx_loader
 
         model, device = source.path or source.live.SerializeToString(), device or CPU
+        if graph is not None and graph.metadata.get("channel_block") not in (None, local_block_size()):
+            raise Rejected(
+                "ONNX Runtime computes this file wrongly on this kind of processor. For a proof, run graphferry verify"
+                " on the model that it was saved from"
+            )
         fault = _runtime_fault(graph) if graph is not None and runtime == "onnxruntime" else None
         if graph is not None and (reading.inputs or reading.outputs or reading.shapes):
             fed = {str(x.name): x.dtype for x in graph.inputs if isinstance(x.type, TensorType)}
@@ -115,14 +121,7 @@ class Onnx(Format):
 
 
 def _runtime_fault(graph: Graph) -> str | None:
-    """Why ONNX Runtime would compute this source wrongly."""
-    from graphferry.importer.onnx.channel_blocks import local_block_size
-
-    if graph.metadata.get("channel_block") not in (None, local_block_size()):
-        return (
-            "ONNX Runtime computes this file wrongly on this kind of processor. For a proof, run graphferry verify on"
-            " the model that it was saved from"
-        )
+    """How ONNX Runtime departs from the standard in this source."""
     for node in graph.walk():
         is_dilated = max(node.attrs.get("dilations") or [1]) > 1
         if is_dilated and node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad"):

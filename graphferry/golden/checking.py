@@ -90,7 +90,7 @@ def _loads_as_source(stack: ExitStack, side: SourceSide, source: Source, record:
         readable, graph = stack.enter_context(imported(source, record.reading._replace(trust=trusted)))
         if inputs != {x.name for x in graph.inputs} or not outputs <= {x.name for x in graph.outputs}:
             raise BadArgument("its inputs and outputs are not those of the record", file=source.path)
-        side.load(readable, graph, record.reading)
+        side.load(readable, graph, record.reading, as_it_runs=True)
     except BadArgument:
         if source.format.is_traced:
             raise

@@ -46,7 +46,7 @@ def record_golden(model: Path, folder: Path, reading: Reading, settings: Setting
         staging = stack.enter_context(_RecordStaging(folder, source.stored))
         side = SourceSide(process, settings)
         readable, graph = stack.enter_context(imported(source, reading))
-        side.load(readable, graph, reading)
+        side.load(readable, graph, reading, as_it_runs=True)
         samples = None if settings.data is None else read_samples(settings.data, graph)
         trials = side.trials(process, samples) if side.runner() is process else []
         if not trials:

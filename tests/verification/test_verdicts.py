@@ -11,7 +11,7 @@ from graphferry.executor.sessions import OnnxRuntimeSession
 from graphferry.formats.format import Loader
 from graphferry.verification.judging.comparison import Tolerance, compare
 from graphferry.verification.running.process import RuntimeLost, RuntimeProcess
-from harness.pairs import FIXTURES, hide_tensorflow, saved
+from harness.pairs import FIXTURES, cli, hide_tensorflow, saved
 
 SCALED = "(float[n, 3] x) => (float[n, 3] y) { h = Tanh(x)  y = Mul(h, k) }"
 
@@ -99,3 +99,9 @@ def test_the_reference_implementation_judges_what_onnx_runtime_cannot_load(tmp_p
 def test_a_wrong_target_differs_where_onnx_runtime_cannot_load_the_source(tmp_path):
     wrong = saved(tmp_path / "wrong.onnx", "(float[2, 3, 4] x) => (float[2, 3, 1] y) { y = GlobalMaxPool(x) }")
     assert graphferry.verify(_newer_than_onnx_runtime(tmp_path / "pool.onnx"), wrong).verdict == "differs"
+
+
+def test_a_record_holds_onnx_runtimes_outputs_where_it_departs_from_the_standard(tmp_path):
+    model = saved(tmp_path / "split.onnx", "(string[n] x) => (string[n, m] y, int64[n] k) { y, k = StringSplit(x) }")
+    assert "recorded: ONNX Runtime" in cli("golden", "record", model, tmp_path / "golden").output
+    assert "verified: ONNX Runtime" in cli("golden", "check", tmp_path / "golden").output

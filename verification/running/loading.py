@@ -54,8 +54,11 @@ class SourceSide:
         self._fault: str | None = None  # why the framework cannot judge
         self.is_on_fallback = False
 
-    def load(self, source: Source, graph: Graph, reading: Reading) -> None:
-        """Start loading. `graph` was imported from `source` with the arguments `reading`."""
+    def load(self, source: Source, graph: Graph, reading: Reading, *, as_it_runs: bool = False) -> None:
+        """Start loading. `graph` was imported from `source` with the arguments `reading`.
+
+        With `as_it_runs`, the framework is asked even where it departs from the standard.
+        """
         self._graph = graph
         if self._process is None:
             name, remedy = missing_runtime(source.format, "--source-python")
@@ -68,8 +71,10 @@ class SourceSide:
             self.notes.append(f"{_NOT_CONSULTED}: {error.cause}.")
             self._process = None
         else:
-            self._fallback, self._fault = loader.fallback, loader.fault and f"{loader.fault}."
-            if loader.fault is None:
+            self._fallback = loader.fallback
+            if loader.fault and not as_it_runs:
+                self._fault = f"{loader.fault}."
+            else:
                 self._process.open(_as_set(loader, self._settings))
 
     def fallback(self) -> Runner | None:
